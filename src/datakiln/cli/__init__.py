@@ -1,0 +1,1 @@
+"""The `datakiln` command. Private, but for its commands and flags."""

@@ -1,0 +1,22 @@
+"""What a kind says about a source or a result, for `datakiln inspect`, `datakiln init` and reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    """Plain text in rows, which a terminal and a page both show. Without `columns`, each row is a name and a value."""
+
+    title: str
+    rows: Sequence[Sequence[str]]
+    columns: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """One line of a generated config. `value` is made of what JSON holds."""
+
+    key: str
+    value: object
+    comment: str = ""

@@ -1,0 +1,79 @@
+"""`manifest.json`: what a result folder holds, and what it was made from."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from datakiln.core.errors import DataError
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    size: int
+    xxh3_64: str
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Stands for the names, sizes and modification times of a source's files."""
+
+    files: int
+    size: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    dataset: str
+    kind: str
+    settings: dict[str, Any]
+    sources: dict[str, Fingerprint]
+    files: dict[str, FileRecord]
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(
+            dataset=content["dataset"],
+            kind=content["kind"],
+            settings=dict(content["settings"]),
+            sources={name: Fingerprint(**each) for name, each in content["sources"].items()},
+            files={name: FileRecord(**each) for name, each in content["files"].items()},
+            warnings=list(content["warnings"]),
+        )
+
+
+def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
+    """The manifest of a finished result folder, which must be of `kind` if that is given."""
+    path = folder / MANIFEST
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format_version"]
+        manifest = Manifest.from_json(content) if version <= FORMAT_VERSION else None
+    except (FileNotFoundError, NotADirectoryError):
+        raise DataError(
+            f"{folder} holds no {MANIFEST}, so it is not a finished result.\n"
+            "Name a dataset's folder, such as results/<name>. If a run was interrupted, run `snakemake` again."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DataError(
+            f"{path} is damaged, or is not datakiln's.\nIf this is a result folder, run `snakemake` to write it anew."
+        ) from None
+    if manifest is None:
+        raise NewerFormatError(
+            f"{path} has format version {version}, and this datakiln reads up to {FORMAT_VERSION}. Upgrade datakiln."
+        )
+    if kind is not None and manifest.kind != kind:
+        raise DataError(f"{folder} holds a dataset of kind {manifest.kind}. Open it with `datakiln.{manifest.kind}`.")
+    return manifest
+
+
+class NewerFormatError(DataError):
+    """A result written by a later release, which must be neither read nor replaced."""

@@ -1,0 +1,59 @@
+"""`report.html`: one page, with its pictures inside it."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from datakiln.core.description import Table
+
+PAGE_WIDTH_INCHES = 9.0
+DOTS_PER_INCH = 130
+
+# Users' names go into titles and labels, where `$` must not start a formula.
+matplotlib.rcParams.update({"text.parse_math": False, "font.size": 10, "axes.titlesize": 10})
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    content: bytes
+    format: Literal["png", "jpeg"] = "png"
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Pictures side by side, which wrap on a narrow screen. Several small ones read better there than one wide one."""
+
+    title: str
+    pictures: Sequence[Picture]
+    size: Literal["full", "half", "third", "thumbnail"] = "half"
+    note: str = ""
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure of that many inches. The page is `PAGE_WIDTH_INCHES` wide."""
+    return Figure(figsize=(width, height), dpi=DOTS_PER_INCH, layout="constrained")
+
+
+def picture_of(figure: Figure, caption: str) -> Picture:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None})
+    return Picture(caption, buffer.getvalue())
+
+
+def write_report(out: Path, dataset: str, warnings: Sequence[str], sections: Sequence[Table | Gallery]) -> None:
+    """Write the page: the warnings, then each section. All text is escaped."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.tests["table"] = lambda section: isinstance(section, Table)
+    template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8"))
+    page = template.render(dataset=dataset, warnings=warnings, sections=sections)
+    out.write_text(page, encoding="utf-8", errors="backslashreplace")

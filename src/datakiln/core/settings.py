@@ -1,0 +1,69 @@
+"""The base of every settings model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+NAME_PATTERN = r"\w[\w.+-]*"
+MAX_NAME_BYTES = 80
+
+
+def _check_name(name: str) -> str:
+    plain = all(letter.isalnum() or letter in "_.+-" for letter in name)
+    if not plain or name[:1] in ".+-" or len(name.encode()) > MAX_NAME_BYTES:
+        raise ValueError(
+            f"{name!r} cannot be a name, as it becomes part of file names. Use up to {MAX_NAME_BYTES} letters, "
+            "digits, `_`, `.`, `+` and `-`, and begin with a letter or a digit"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+"""The name of a dataset or of a split."""
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class Settings(BaseModel):
+    """Refuses unknown keys, and takes values as people type them in YAML or after `--config`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        types = list(_alternatives(cls.model_fields[str(info.field_name)].annotation))
+        choices = [choice for each in types if get_origin(each) is Literal for choice in get_args(each)]
+        word = str(value).strip().lower()
+        if word in choices:
+            return word
+        if NoneType in types and word in ("none", "null"):
+            return None
+        if isinstance(value, bool) and bool not in types:
+            raise ValueError(f"YAML reads this as {word}, which does not fit here. If it is a name, put it in quotes")
+        wants_list = all(get_origin(each) in (list, tuple) for each in types if each is not NoneType)
+        return [value] if wants_list and isinstance(value, str | int | float) else value
+
+
+class DatasetSettings(Settings):
+    """What every kind's settings hold. Each kind adds `source` and its own."""
+
+    kind: str
+    frozen: bool = Field(
+        default=False,
+        description="Keep the published files as they are, whatever happens to the source or to datakiln's code. "
+        "Changing another setting is then an error.",
+    )
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) in (Union, UnionType):
+        for member in get_args(annotation):
+            yield from _alternatives(member)
+    elif get_origin(annotation) is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    else:
+        yield annotation

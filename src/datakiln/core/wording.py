@@ -1,0 +1,24 @@
+"""Numbers as messages and reports spell them."""
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """For example "1 split", "2,000 cells" or, given the plural, "3 indexes"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def size_text(size: float) -> str:
+    """A number of bytes in decimal units, such as "13.6 GB"."""
+    if size < 1000:
+        return f"{size:.0f} B"
+    for unit in ("kB", "MB", "GB"):
+        size /= 1000
+        if size < 999.95:
+            return f"{size:.1f} {unit}"
+    return f"{size / 1000:,.1f} TB"
+
+
+def duration_text(seconds: float) -> str:
+    """A rough duration, such as "45 s", "12 min" or "1.5 h"."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

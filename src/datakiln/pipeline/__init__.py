@@ -1,0 +1,1 @@
+"""From a config to published files: plans, keys, jobs and the store. Private."""

@@ -1,0 +1,46 @@
+"""The kinds of dataset, and the two modules that each kind's package provides."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+from datakiln.core.description import Suggestion, Table
+from datakiln.core.settings import DatasetSettings
+from datakiln.core.stage import Dataset, Stage
+
+# A source is offered to the kinds in this order. Any folder makes an archive, so that kind comes last.
+KINDS = ("mesh", "grid", "archive")
+
+
+class Planner(Protocol):
+    """`datakiln.<kind>.plan`. Every run and every job imports it, so it imports nothing heavy, not even NumPy."""
+
+    SETTINGS: type[DatasetSettings]
+
+    def plan(self, dataset: Dataset[Any]) -> Sequence[Stage]:
+        """The stages, each after those it needs. Raises `DataError` for what can be known to fail before any job."""
+
+
+class Surveyor(Protocol):
+    """`datakiln.<kind>.survey`. Where it may return None, that means that the path is not of this kind."""
+
+    def suggest(self, source: Path) -> Sequence[Suggestion] | None:
+        """The settings, besides `kind` and `source`, that build `source` as it is."""
+
+    def describe(self, path: Path) -> Sequence[Table] | None:
+        """Describe a source, or a single file of a source or a result."""
+
+    def describe_result(self, folder: Path) -> Sequence[Table]:
+        """Describe a result folder, leaving out what its manifest lists."""
+
+    def verify(self, file: Path) -> str | None:
+        """Check a file against the checksums inside it, and say what was checked. Raises `DataError` on damage."""
+
+
+def planner(kind: str) -> Planner:
+    return cast(Planner, import_module(f"datakiln.{kind}.plan"))
+
+
+def surveyor(kind: str) -> Surveyor:
+    return cast(Surveyor, import_module(f"datakiln.{kind}.survey"))
