@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-NAME_PATTERN = r"\w[\w.+-]*"
 MAX_NAME_BYTES = 80
 
 
@@ -37,7 +36,7 @@ class Settings(BaseModel):
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         types = list(_alternatives(cls.model_fields[str(info.field_name)].annotation))
         choices = [choice for each in types if get_origin(each) is Literal for choice in get_args(each)]
-        word = str(value).strip().lower()
+        word = str(value).strip().lower() if isinstance(value, str | bool) else ""
         if word in choices:
             return word
         if NoneType in types and word in ("none", "null"):

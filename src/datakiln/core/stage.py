@@ -61,6 +61,8 @@ class Stage:
     libraries: tuple[str, ...] = ()
     """Distributions whose version belongs in the key."""
     cost: Callable[[Workload], Cost] = lambda workload: Cost()
+    product: str = ""
+    """What `datakiln status` calls its result, such as "HDF5 file", where `name` is no noun for it."""
 
     @property
     def label(self) -> str:

@@ -1,4 +1,14 @@
-"""Numbers as messages and reports spell them."""
+"""Numbers and system errors as messages and reports spell them."""
+
+import errno
+
+_NO_SPACE = "Free some space (`datakiln clean` may help), and try again."
+_REMEDIES = {
+    errno.ENOSPC: _NO_SPACE,
+    errno.EDQUOT: _NO_SPACE,
+    errno.EACCES: "Check its permissions, and those of its folder.",
+    errno.ENOENT: "Check the path.",
+}
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -22,3 +32,11 @@ def duration_text(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def os_error_text(error: OSError) -> str:
+    """The file, what the system said of it, and the remedy if there is a usual one."""
+    if error.errno is None or error.strerror is None:
+        return str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror.rstrip('.')}. {_REMEDIES.get(error.errno, '')}".rstrip()

@@ -1,0 +1,137 @@
+"""One dataset's stages under the current config, sources and code, and the key of each."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from datakiln.core.errors import DataError
+from datakiln.core.locations import SCRIPTS
+from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NewerFormatError, read_manifest
+from datakiln.core.sources import Source
+from datakiln.core.stage import Cost, Dataset, Stage, Workload
+from datakiln.core.wording import os_error_text
+from datakiln.pipeline.code import code_digest
+from datakiln.pipeline.config import Config
+from datakiln.pipeline.keys import fingerprint_of, key_of
+from datakiln.pipeline.kinds import planner
+from datakiln.pipeline.store import LOGS, SNAKEMAKE_STATE, Entry, Shelf
+
+REPORT = "report.html"
+CHANGED_AFTER_PLANNING = "the config or the source changed after this job was planned.\nRun `snakemake` again."
+
+
+class Plan:
+    """Making one is cheap. Sources are fingerprinted and code is read when a key is first asked for, and only once.
+
+    `keys` holds keys that are known already, by label, which spares a job the sources of the stages before it.
+    """
+
+    def __init__(self, config: Config, name: str, keys: Mapping[str, str] | None = None) -> None:
+        self.config, self.name = config, name
+        self.settings = config.datasets[name]
+        self.shelf = Shelf(config.output_dir, name)
+        self._keys = dict(keys or {})
+        self._fingerprints: dict[Source, Fingerprint] = {}
+        with naming(name):
+            own_folders = (config.output_dir, LOGS, SNAKEMAKE_STATE)
+            dataset = Dataset(name, self.settings, self._published_names(), own_folders)
+            stages = tuple(planner(self.settings.kind).plan(dataset))
+        report = Stage("report", needs=stages, publishes={REPORT: REPORT})
+        self.stages = (*stages, report) if config.report else stages
+
+    @property
+    def published_names(self) -> list[str]:
+        return [name for stage in self.stages for name in stage.publishes]
+
+    @cached_property
+    def resolved_settings(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json", exclude={"frozen"})
+
+    @cached_property
+    def links(self) -> dict[str, str]:
+        """From each published name to `<entry>/<file>`."""
+        return {
+            name: f"{self.entry(stage).folder.name}/{file}"
+            for stage in self.stages
+            for name, file in stage.publishes.items()
+        }
+
+    @cached_property
+    def receipt_key(self) -> str:
+        keys = [self.key(stage) for stage in self.stages]
+        return key_of(version=FORMAT_VERSION, settings=self.resolved_settings, stages=keys, links=self.links)
+
+    def key(self, stage: Stage) -> str:
+        if stage.label not in self._keys:
+            self._keys[stage.label] = key_of(
+                dataset=self.name,
+                label=stage.label,
+                options=stage.options,
+                sources=[(source.name, self.fingerprint(source)) for source in stage.sources],
+                needs={need.label: self.key(need) for need in stage.needs},
+                code=self.code(stage),
+            )
+        return self._keys[stage.label]
+
+    def entry(self, stage: Stage) -> Entry:
+        return self.shelf.entry(f"{self.settings.kind}_{stage.label}-{self.key(stage)}")
+
+    def stage(self, label: str, key: str) -> Stage:
+        """The stage that a job was planned for, provided that it still has that key."""
+        for stage in self.stages:
+            if stage.label == label and self.key(stage) == key:
+                return stage
+        raise DataError(f"{self.name}: {CHANGED_AFTER_PLANNING}")
+
+    def script(self, stage: Stage) -> Path:
+        return SCRIPTS / f"{self.settings.kind}_{stage.name}.py"
+
+    def code(self, stage: Stage) -> str:
+        """Stands for the stage's own code and for the libraries whose version shows in its result."""
+        return key_of(ours=code_digest(self.script(stage)), libraries=list(map(_version, stage.libraries)))
+
+    def fingerprint(self, source: Source) -> Fingerprint:
+        if source not in self._fingerprints:
+            with naming(self.name):
+                self._fingerprints[source] = fingerprint_of(source.states())
+        return self._fingerprints[source]
+
+    def cost(self, stage: Stage, threads: int) -> Cost:
+        sources = [self.fingerprint(source) for source in _sources_behind(stage)]
+        entries = {need.label: self.entry(need) for need in stage.needs}
+        inputs = {label: entry.folder for label, entry in entries.items() if entry.record_file.exists()}
+        files, size = sum(source.files for source in sources), sum(source.size for source in sources)
+        return stage.cost(Workload(files, size, threads, inputs))
+
+    def _published_names(self) -> frozenset[str]:
+        try:
+            return frozenset(read_manifest(self.shelf.results).files)
+        except NewerFormatError:
+            raise
+        except DataError:
+            receipt = self.shelf.published()
+            return frozenset(receipt.links if receipt else ())
+
+
+@contextmanager
+def naming(dataset: str) -> Iterator[None]:
+    """Begin the message of any error about the data with the dataset's name."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{dataset}: {str(error).removeprefix(f'{dataset}: ')}") from error
+    except OSError as error:
+        raise DataError(f"{dataset}: {os_error_text(error)}") from error
+
+
+def _sources_behind(stage: Stage) -> set[Source]:
+    return set(stage.sources).union(*map(_sources_behind, stage.needs))
+
+
+@cache
+def _version(distribution: str) -> str:
+    from importlib.metadata import version  # Slow to import, and few stages need it.
+
+    return version(distribution)

@@ -1,0 +1,138 @@
+"""What the rules ask of the library: file patterns, and the functions behind `input`, `params` and `resources`.
+
+Snakemake shows an exception from any of these with a traceback, so they end the run with the bare message instead.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from datakiln.core.errors import DataError
+from datakiln.core.manifest import MANIFEST
+from datakiln.core.stage import Cost, Stage
+from datakiln.pipeline.audit import withdraw_damage
+from datakiln.pipeline.commands import publish_command, select_command, stage_command
+from datakiln.pipeline.config import Config, validate_config
+from datakiln.pipeline.config_files import gather_config
+from datakiln.pipeline.console import exit_on_error
+from datakiln.pipeline.frozen import check_frozen
+from datakiln.pipeline.plan import CHANGED_AFTER_PLANNING, REPORT, Plan
+from datakiln.pipeline.store import LOGS, Shelf
+from datakiln.pipeline.summary import Summary
+
+
+class Wildcards(Protocol):
+    dataset: str
+    label: str
+    key: str
+
+
+def make_plans(config: Config) -> dict[str, Plan]:
+    """The plan of each dataset that is not frozen. Raises one `DataError` for the problems of all datasets."""
+    plans, problems = {}, []
+    for name, settings in config.datasets.items():
+        try:
+            if settings.frozen:
+                check_frozen(config, name)
+            else:
+                plans[name] = Plan(config, name)
+        except DataError as error:
+            problems.append(str(error))
+    if problems:
+        raise DataError("\n".join(problems))
+    return plans
+
+
+class Kiln:
+    """One run's config and plans.
+
+    Snakemake reruns a job whose params changed, unless they come from a function that takes `output`. The commands
+    hold the install's path and all of a dataset's settings, so they take it: keys alone decide what runs.
+    """
+
+    @exit_on_error()
+    def __init__(self, given: Mapping[str, Any], files: Sequence[str | Path]) -> None:
+        self.config = validate_config(gather_config([Path(file) for file in files], given))
+        self.plans = make_plans(self.config)
+        self._audited: set[str] = set()
+        self._summary: Summary | None = None
+
+    def record_pattern(self, rule: str) -> str:
+        """A stage's one declared output: the record, which appears together with its files."""
+        kind, _, stage = rule.partition("_")
+        entry = f"{kind}_{{label,{stage}(-[^/]+)?}}-{{key}}"
+        return str(Shelf(self.config.output_dir, "{dataset}").entry(entry).record_file)
+
+    @property
+    def receipt_pattern(self) -> str:
+        return str(Shelf(self.config.output_dir, "{dataset}").receipt_file("{key}"))
+
+    def log_pattern(self, label: str = "{label}") -> str:
+        return str(LOGS / "{dataset}" / f"{label}-{{key}}.log")
+
+    def everything(self, _: object) -> list[str]:
+        return [file for name in self.plans for file in (self.receipt(name), self.manifest(name))]
+
+    @exit_on_error()
+    def receipt(self, dataset: str) -> str:
+        plan = self.plans[dataset]
+        if dataset not in self._audited:
+            self._audited.add(dataset)
+            withdraw_damage(plan)
+        return str(plan.shelf.receipt_file(plan.receipt_key))
+
+    @exit_on_error()
+    def records(self, dataset: str) -> list[str]:
+        plan = self.plans[dataset]
+        return [str(plan.entry(stage).record_file) for stage in plan.stages]
+
+    def data_files(self, dataset: str) -> list[str]:
+        plan = self.plans[dataset]
+        return [str(plan.shelf.results / name) for name in plan.published_names if name != REPORT]
+
+    def reports(self, dataset: str) -> list[str]:
+        return [str(self.plans[dataset].shelf.results / REPORT)] if self.config.report else []
+
+    def manifest(self, dataset: str) -> str:
+        return str(self.plans[dataset].shelf.results / MANIFEST)
+
+    def needs(self, wildcards: Wildcards) -> list[str]:
+        plan, stage = self._find(wildcards)
+        return [str(plan.entry(need).record_file) for need in stage.needs]
+
+    def stage_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        return stage_command(*self._find(wildcards))
+
+    def select_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        return select_command(self.plans[wildcards.dataset])
+
+    def publish_command(self, dataset: str) -> list[str]:
+        return publish_command(self.plans[dataset])
+
+    def mem_mb(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
+        return self._cost(wildcards, threads).mem_mb << (attempt - 1)
+
+    def runtime(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
+        return self._cost(wildcards, threads).minutes << (attempt - 1)
+
+    def attempt(self, wildcards: Wildcards, attempt: int) -> int:
+        return attempt
+
+    def start(self) -> None:
+        self._summary = Summary([plan.shelf for plan in self.plans.values()])
+
+    def summary(self) -> str:
+        return self._summary.text() if self._summary else ""
+
+    @exit_on_error()
+    def _cost(self, wildcards: Wildcards, threads: int) -> Cost:
+        plan, stage = self._find(wildcards)
+        return plan.cost(stage, threads)
+
+    @exit_on_error()
+    def _find(self, wildcards: Wildcards) -> tuple[Plan, Stage]:
+        """A cluster job reads the config anew, so by then its key may name a stage that is no longer wanted."""
+        if wildcards.dataset not in self.plans:
+            raise DataError(f"{wildcards.dataset}: {CHANGED_AFTER_PLANNING}")
+        plan = self.plans[wildcards.dataset]
+        return plan, plan.stage(wildcards.label, wildcards.key)
