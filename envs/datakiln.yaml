@@ -1,0 +1,5 @@
+name: datakiln
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12

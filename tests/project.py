@@ -1,0 +1,91 @@
+"""A user's working folder, and the ways to run datakiln in it."""
+
+import contextlib
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import yaml
+
+from datakiln.core.errors import DataError
+from datakiln.pipeline.audit import audit, withdraw_damage
+from datakiln.pipeline.commands import publish_command, select_command, stage_command
+from datakiln.pipeline.config import validate_config
+from datakiln.pipeline.config_files import gather_config
+from datakiln.pipeline.wiring import make_plans
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+EXAMPLE = REPOSITORY / "resources" / "example"
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.snakefile = REPOSITORY / "Snakefile"
+        self.env = None
+        (folder / "config").mkdir(parents=True, exist_ok=True)
+
+    @property
+    def results(self):
+        return self.folder / "results"
+
+    @property
+    def config_file(self):
+        return self.folder / "config" / "config.yaml"
+
+    def configure(self, *, report=False, **datasets):
+        """Write the config. Paths in it are absolute, or relative to `folder`."""
+        plain = json.loads(json.dumps({"report": report, "datasets": datasets}, default=str))
+        self.config_file.write_text(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), encoding="utf-8")
+
+    def plans(self):
+        """To be called, and used, with `folder` as the working directory."""
+        return make_plans(validate_config(gather_config([])))
+
+    def build(self, threads=2):
+        """Run the rules' own commands in this process, without Snakemake's start-up. Returns the stages that ran."""
+        ran = []
+        with contextlib.chdir(self.folder):
+            for name, plan in self.plans().items():
+                withdraw_damage(plan)
+                for stage in audit(plan).to_run:
+                    run_script([*stage_command(plan, stage), "--threads", str(threads)])
+                    ran.append(f"{name}/{stage.label}")
+                run_script(select_command(plan))
+                run_script(publish_command(plan))
+        return ran
+
+    def snakemake_command(self, *arguments):
+        cores = [] if "--profile" in arguments else ["--cores", "16"]
+        return [sys.executable, "-m", "snakemake", *map(str, arguments), "--snakefile", str(self.snakefile), *cores]
+
+    def snakemake(self, *arguments, check=True):
+        """Run the real workflow. Both output streams are in the result's `stdout`."""
+        return self.run(self.snakemake_command(*arguments), check=check)
+
+    def run(self, command, check=True):
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        assert (done.returncode == 0) == check, done.stdout
+        return done
+
+    def manifest(self, name):
+        return json.loads((self.results / name / "manifest.json").read_text())
+
+    def warnings(self, name):
+        return self.manifest(name)["warnings"]
+
+
+def run_script(command):
+    """Raises what made the script fail: a `DataError` with the message that a user sees, or the fault itself."""
+    with mock.patch.object(sys, "argv", [*command[1:], "--log", "logs/build.log"]):
+        try:
+            runpy.run_path(command[1], run_name="__main__")
+        except SystemExit as failure:
+            if not isinstance(failure.__context__, DataError | OSError | None):
+                raise failure.__context__ from None
+            raise DataError(failure.code) from failure.__context__

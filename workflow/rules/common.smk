@@ -1,0 +1,15 @@
+from datakiln.pipeline.keys import KEY_PATTERN
+from datakiln.pipeline.kinds import KINDS
+from datakiln.pipeline.wiring import Kiln
+
+kiln = Kiln(config, workflow.overwrite_configfiles)
+
+ENVIRONMENT = "../../envs/datakiln.yaml"
+
+# For the rule <name>, the command starts workflow/scripts/<name>.py with the Python that runs Snakemake.
+RUN_STAGE = "{params.command:q} --threads {threads} --attempt {resources.attempt} --log={log:q}"
+
+
+wildcard_constraints:
+    dataset="[^/]+",
+    key=KEY_PATTERN,

@@ -1,0 +1,8 @@
+"""Link the files of a selected version to their stable names."""
+
+import argparse
+
+from datakiln.pipeline.publish import publish, running_step
+
+with running_step(argparse.ArgumentParser(description=__doc__)) as (shelf, arguments):
+    publish(shelf, arguments.key)
