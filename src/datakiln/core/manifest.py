@@ -11,6 +11,10 @@ MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
 
 
+class NoManifestError(DataError):
+    """The folder is no finished result. One that a later release wrote is, and must be neither read nor replaced."""
+
+
 @dataclass(frozen=True)
 class FileRecord:
     size: int
@@ -58,22 +62,18 @@ def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
         version = content["format_version"]
         manifest = Manifest.from_json(content) if version <= FORMAT_VERSION else None
     except (FileNotFoundError, NotADirectoryError):
-        raise DataError(
+        raise NoManifestError(
             f"{folder} holds no {MANIFEST}, so it is not a finished result.\n"
             "Name a dataset's folder, such as results/<name>. If a run was interrupted, run `snakemake` again."
         ) from None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise DataError(
+        raise NoManifestError(
             f"{path} is damaged, or is not datakiln's.\nIf this is a result folder, run `snakemake` to write it anew."
         ) from None
     if manifest is None:
-        raise NewerFormatError(
+        raise DataError(
             f"{path} has format version {version}, and this datakiln reads up to {FORMAT_VERSION}. Upgrade datakiln."
         )
     if kind is not None and manifest.kind != kind:
         raise DataError(f"{folder} holds a dataset of kind {manifest.kind}. Open it with `datakiln.{manifest.kind}`.")
     return manifest
-
-
-class NewerFormatError(DataError):
-    """A result written by a later release, which must be neither read nor replaced."""

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from datakiln.core.disk import checksum
-from datakiln.core.errors import DataError
-from datakiln.core.manifest import MANIFEST, read_manifest
+from datakiln.core.manifest import MANIFEST, NoManifestError, read_manifest
 from datakiln.core.stage import Stage
 from datakiln.pipeline.plan import Plan, naming
 from datakiln.pipeline.store import Entry, Receipt, Shelf
@@ -53,7 +52,7 @@ def _disturbed_files(shelf: Shelf, published: Receipt) -> list[str]:
     try:
         if read_manifest(shelf.results) != published.manifest:
             return [MANIFEST, *published.links]
-    except DataError:
+    except NoManifestError:
         return [MANIFEST, *published.links]
     earliest, latest = (path.stat().st_mtime_ns for path in (shelf.published_file, shelf.results / MANIFEST))
 

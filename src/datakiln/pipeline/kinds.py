@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from datakiln.core.description import Suggestion, Table
+from datakiln.core.errors import DataError
 from datakiln.core.settings import DatasetSettings
 from datakiln.core.stage import Dataset, Stage
 
@@ -44,3 +45,13 @@ def planner(kind: str) -> Planner:
 
 def surveyor(kind: str) -> Surveyor:
     return cast(Surveyor, import_module(f"datakiln.{kind}.survey"))
+
+
+def unknown_source(path: Path) -> DataError:
+    """The error for a path that no kind takes."""
+    if not path.exists():
+        return DataError(f"{path} does not exist. Check the path.")
+    return DataError(
+        f"{path} is nothing that datakiln reads.\n"
+        "Name a folder of TFRecords with their meta.json, a feather, Parquet, CSV or NetCDF file, or a folder to pack."
+    )

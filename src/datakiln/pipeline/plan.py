@@ -8,7 +8,7 @@ from typing import Any
 
 from datakiln.core.errors import DataError
 from datakiln.core.locations import SCRIPTS
-from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NewerFormatError, read_manifest
+from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NoManifestError, read_manifest
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.core.wording import os_error_text
@@ -108,9 +108,7 @@ class Plan:
     def _published_names(self) -> frozenset[str]:
         try:
             return frozenset(read_manifest(self.shelf.results).files)
-        except NewerFormatError:
-            raise
-        except DataError:
+        except NoManifestError:
             receipt = self.shelf.published()
             return frozenset(receipt.links if receipt else ())
 

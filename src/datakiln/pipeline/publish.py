@@ -17,7 +17,7 @@ from typing import Any
 
 from datakiln.core.disk import checksum, replacing, require_space, sync
 from datakiln.core.errors import DataError
-from datakiln.core.manifest import MANIFEST, Manifest, read_manifest
+from datakiln.core.manifest import MANIFEST, Manifest, NoManifestError, read_manifest
 from datakiln.core.progress import logger
 from datakiln.pipeline.console import failure_text, logging_to
 from datakiln.pipeline.store import Receipt, Shelf, write_json
@@ -78,7 +78,7 @@ def _clear_the_way(shelf: Shelf, receipt: Receipt) -> None:
     earlier = shelf.published()
     try:
         manifest = read_manifest(shelf.results)
-    except DataError:
+    except NoManifestError:
         _set_aside(shelf.results / MANIFEST)
     else:
         if earlier is None:

@@ -180,3 +180,8 @@ class Shelf:
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
+
+
+def shelves_in(output_dir: Path) -> list[Shelf]:
+    """Every dataset that has something in the store, whether or not a config still lists it."""
+    return [Shelf(output_dir, folder.name) for folder in sorted((output_dir / STORE).glob("*/"))]

@@ -1,0 +1,109 @@
+"""The commands and their flags. Each imports its code when it runs, so that `--help` answers at once."""
+
+import io
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from datakiln.cli import archive
+from datakiln.pipeline.console import exit_on_error
+
+if TYPE_CHECKING:
+    from datakiln.pipeline.config import Config
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(archive.app, name="archive", help="Look inside an archive.")
+
+ConfigFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--configfile", help="A config file, in place of config/config.yaml. May be repeated."),
+]
+Directory = Annotated[Path, typer.Option("--directory", "-d", help="The working folder.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"datakiln {version('datakiln')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _datakiln(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Turn raw scientific data into training-ready files. `snakemake --cores 16` does the building."""
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The working folder to make.")],
+    sources: Annotated[
+        list[Path] | None, typer.Argument(metavar="[SOURCE]...", help="A file, folder or quoted glob for each dataset.")
+    ] = None,
+    example: Annotated[bool, typer.Option("--example", help="Add the example's data and datasets.")] = False,
+) -> None:
+    """Make a working folder, with a config written from a look at each source. Overwrites nothing."""
+    from datakiln.cli.init import make_working_folder
+
+    make_working_folder(folder, sources or [], example=example)
+
+
+@app.command()
+def status(configfile: ConfigFiles = None, directory: Directory = Path()) -> None:
+    """Say what a run would rebuild, and why. Exits with 1 if anything is stale."""
+    from datakiln.cli.status import show_status
+
+    raise typer.Exit(0 if show_status(_enter(directory, configfile)) else 1)
+
+
+@app.command()
+def inspect(path: Annotated[Path, typer.Argument(help="A source, a result folder, or a file of either.")]) -> None:
+    """Describe a source or a result."""
+    from datakiln.cli.inspect import show_description
+
+    show_description(path)
+
+
+@app.command()
+def verify(path: Annotated[Path, typer.Argument(help="A result folder, an .ffr file or a TFRecord file.")]) -> None:
+    """Check every byte against its checksum. Exits with 1 on damage."""
+    from datakiln.cli.verify import verify_path
+
+    print(verify_path(path))
+
+
+@app.command()
+def clean(
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="List what would go, and remove nothing.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also remove results whose source files are gone.")] = False,
+    configfile: ConfigFiles = None,
+    directory: Directory = Path(),
+) -> None:
+    """Free the store of what is neither published nor needed by the current config."""
+    from datakiln.cli.clean import clean_store
+
+    clean_store(_enter(directory, configfile), dry_run=dry_run, force=force)
+
+
+def _enter(directory: Path, files: list[Path] | None) -> "Config":
+    """Change to the working folder and read the config. As for Snakemake, `files` are relative to where we were."""
+    from datakiln.pipeline.config import validate_config
+    from datakiln.pipeline.config_files import gather_config
+
+    absolute = [file.absolute() for file in files or []]
+    os.chdir(directory)
+    return validate_config(gather_config(absolute))
+
+
+def main() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when the reader of a pipe, such as `head`, does.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # File names need not be UTF-8.
+    with exit_on_error():
+        app(prog_name="datakiln")
