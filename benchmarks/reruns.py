@@ -1,0 +1,73 @@
+"""What a run with nothing to do costs, beside an empty Snakemake workflow."""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks.measure import Run, heading, medians, row, run, scratch
+from datakiln.core.locations import BUNDLE, SNAKEFILE
+from datakiln.pipeline.config_files import DEFAULT_CONFIG, read_config_file
+
+ROUNDS = 7
+
+
+def snakemake(folder: Path, *arguments: object) -> Run:
+    return run([sys.executable, "-m", "snakemake", "--cores", 16, *arguments], cwd=folder)
+
+
+def built(folder: Path, config: dict[str, object]) -> Path:
+    shutil.copytree(BUNDLE / "resources", folder / "resources")
+    (folder / "config").mkdir()
+    (folder / DEFAULT_CONFIG).write_text(json.dumps(config))
+    snakemake(folder, "--snakefile", SNAKEFILE)
+    return folder
+
+
+def rerun(folder: Path) -> Run:
+    done = snakemake(folder, "--snakefile", SNAKEFILE)
+    if "Nothing to be done" not in max((folder / ".snakemake" / "log").iterdir()).read_text():
+        sys.exit(f"The rerun in {folder} had work to do.")
+    return done
+
+
+def many_files(folder: Path, count: int) -> Path:
+    for number in range(count):
+        file = folder / str(number // 1000) / f"{number}.txt"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b"x")
+    return folder
+
+
+def main(datasets: int, files: int) -> None:
+    example = read_config_file(BUNDLE / DEFAULT_CONFIG)
+    kinds = list(example["datasets"].values())
+    with scratch() as name:
+        root = Path(name)
+        (root / "empty").mkdir()
+        (root / "empty" / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
+        many = {f"set{number}": kinds[number % len(kinds)] for number in range(datasets - 1)}
+        many["files"] = {"kind": "archive", "source": str(many_files(root / "files", files))}
+        small, large = built(root / "small", example), built(root / "large", {"datasets": many})
+        contenders = {
+            "empty": lambda: snakemake(root / "empty"),
+            "small": lambda: rerun(small),
+            "large": lambda: rerun(large),
+        }
+        runs = medians(contenders, ROUNDS)
+
+    heading("A run with nothing to do")
+    row("An empty Snakemake workflow", f"{runs['empty'].seconds:.2f} s")
+    for label, case, goal in (
+        ("The example", "small", 1.5),
+        (f"{datasets} datasets of all kinds, one a folder of {files:,} files", "large", 3),
+    ):
+        ratio = runs[case].seconds / runs["empty"].seconds
+        row(label, f"{runs[case].seconds:.2f} s, {ratio:.2f} times the empty one", f"at most {goal}", ratio <= goal)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmark itself")
+    main(*((4, 1000) if parser.parse_args().quick else (100, 100_000)))

@@ -1,0 +1,43 @@
+import shutil
+
+import yaml
+
+from tests.project import EXAMPLE, Project
+
+
+def test_a_source_of_each_kind_builds_with_no_edit(unbuilt_lab):
+    lab = unbuilt_lab
+    (lab.data / "files").rename(lab.data / "my: files #1")
+    lab.datakiln("init", "work", "data/flow", "data/sea.feather", "data/my: files #1")
+    work = Project(lab.folder / "work")
+    datasets = yaml.safe_load(work.config_file.read_text())["datasets"]
+    assert {name: each["kind"] for name, each in datasets.items()} == {"flow": "mesh", "sea": "grid", "my_files_1": "archive"}
+    assert "guess" in work.config_file.read_text()
+    assert (work.folder / "profiles" / "slurm" / "config.yaml").exists()
+
+    work.snakefile = work.folder / "Snakefile"
+    work.snakemake()
+    assert [work.manifest(name)["kind"] for name in datasets] == ["mesh", "grid", "archive"]
+
+
+def test_a_source_inside_the_working_folder_is_named_relative_to_it(unbuilt_lab):
+    unbuilt_lab.config_file.unlink()
+    shutil.copytree(unbuilt_lab.data / "files", unbuilt_lab.folder / "files")
+    unbuilt_lab.datakiln("init", ".", "data/files", "files")
+    datasets = yaml.safe_load(unbuilt_lab.config_file.read_text())["datasets"]
+    assert {name: each["source"] for name, each in datasets.items()} == {"files": "data/files", "files_2": "files"}
+
+
+def test_init_overwrites_nothing_and_shows_the_lines_to_add(unbuilt_lab):
+    lab = unbuilt_lab
+    (lab.folder / "Snakefile").write_text("mine")
+    config = lab.config_file.read_text()
+    output = lab.datakiln("init", ".", EXAMPLE / "shapes", check=False)
+    assert "  shapes:\n    kind: archive\n" in output
+    assert (lab.config_file.read_text(), (lab.folder / "Snakefile").read_text()) == (config, "mine")
+
+
+def test_a_source_that_cannot_be_read_leaves_nothing_behind(unbuilt_lab):
+    for source, message in (("data/typo", "data/typo"), ("data/flow/meta.json", "data/flow/meta.json")):
+        assert message in unbuilt_lab.datakiln("init", "work", "data/files", source, check=False)
+    assert not (unbuilt_lab.folder / "work").exists()

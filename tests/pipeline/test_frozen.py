@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+
+from datakiln.core.errors import DataError
+from tests.lab import INDEXES
+
+
+def test_a_frozen_dataset_survives_runs_and_clean_without_its_source_while_the_others_build(lab):
+    archive = (lab.results / "files" / "files.ffr").read_bytes()
+    shutil.rmtree(lab.data / "files")
+    with pytest.raises(DataError, match=r"(?s)files: .*data/files.*`frozen: true`"):
+        lab.build()
+    lab.change("files", frozen=True)
+    lab.change("sea", patch=4)
+    assert lab.rerun("--forcerun", "archive_pack") == INDEXES
+    lab.datakiln("clean", "--force")
+    assert "files: frozen" in lab.datakiln("status")
+    assert (lab.results / "files" / "files.ffr").read_bytes() == archive
+    lab.datakiln("verify", "results/files")
+
+
+def test_a_config_of_only_frozen_datasets_has_nothing_to_do_and_thawing_rebuilds_nothing(lab):
+    lab.keep_only("sea")
+    for frozen in (True, False):
+        lab.change("sea", frozen=frozen)
+        lab.assert_idle()
+
+
+def test_changing_a_setting_of_a_frozen_dataset_is_an_error(lab):
+    lab.change("sea", frozen=True, patch=4)
+    with pytest.raises(DataError, match=r"sea: it is frozen, but its settings changed \(patch 2 -> 4\)"):
+        lab.build()
+
+
+def test_a_frozen_dataset_must_be_whole(lab):
+    lab.change("flow", frozen=True)
+    (lab.results / "flow" / "test.h5").unlink()
+    with pytest.raises(DataError, match=r"flow: it is frozen, but results/flow/test\.h5 is missing"):
+        lab.build()
+
+
+def test_a_dataset_that_was_never_built_cannot_be_frozen(unbuilt_lab):
+    unbuilt_lab.change("flow", frozen=True)
+    with pytest.raises(DataError, match="remove `frozen` and build the dataset first"):
+        unbuilt_lab.build()
+
+
+def test_a_published_split_whose_file_vanished_is_dropped_only_when_asked(lab):
+    (lab.data / "flow" / "test.tfrecord").unlink()
+    with pytest.raises(DataError, match=r"(?s)flow: .*test.*`frozen: true`"):
+        lab.build()
+    assert (lab.results / "flow" / "test.h5").exists()
+    lab.change("flow", splits=["train", "valid"])
+    lab.build()
+    assert not (lab.results / "flow" / "test.h5").exists()

@@ -1,0 +1,109 @@
+"""Starting the real workflow in the ways that people do."""
+
+import shutil
+import sys
+
+from tests.lab import DATASETS, Lab
+from tests.project import REPOSITORY, Project
+
+ODD = "it's \"données\" $HOME; 数据"
+
+
+def test_a_users_configfile_keeps_the_example_out_and_odd_paths_work(unbuilt_lab):
+    lab = unbuilt_lab
+    shutil.copy(REPOSITORY / "config" / "config.yaml", lab.config_file)
+    lab.data.rename(lab.folder / f"{ODD} {{x}}")
+    quoted = ODD.replace("'", "''")
+    (lab.folder / f"{ODD}.yaml").write_text(
+        f"""
+        output_dir: 'out {quoted}'
+        report: false
+        datasets:
+          écoulement: {{kind: mesh, source: '{quoted} {{x}}/flow', splits: [test]}}
+          文件: {{kind: archive, source: '{quoted} {{x}}/files'}}
+          sea: {{kind: grid, source: '{quoted} {{x}}/sea.feather', target: pco2, window: 3, patch: 2,
+                splits: {{train: [2000, 2001]}}}}
+        """,
+        encoding="utf-8-sig",
+        newline="\r\n",
+    )
+    lab.snakemake("--configfile", f"{ODD}.yaml")
+    manifests = (lab.folder / f"out {ODD}").glob("*/manifest.json")
+    assert {manifest.parent.name for manifest in manifests} == {"écoulement", "文件", "sea"}
+    assert not lab.results.exists()
+
+
+def test_a_users_directory_keeps_the_example_out_with_or_without_a_configfile(tmp_path):
+    lab = Lab(tmp_path / ODD).stock()
+    lab.keep_only("files")
+    elsewhere = Project(tmp_path / "elsewhere")
+    elsewhere.configure(other=DATASETS["files"])
+    elsewhere.snakemake("--directory", lab.folder)
+    assert [folder.name for folder in lab.results.glob("[!.]*")] == ["files"]
+    elsewhere.snakemake("--directory", lab.folder, "--configfile", "config/config.yaml")
+    assert sorted(folder.name for folder in lab.results.glob("[!.]*")) == ["files", "other"]
+    assert not elsewhere.results.exists()
+
+
+def test_a_directory_without_a_config_says_so(project):
+    output = project.snakemake(check=False).stdout
+    assert "there is no config/config.yaml" in output
+    assert "Traceback" not in output
+
+
+def test_mistakes_stop_the_run_before_any_job_without_a_traceback(unbuilt_lab):
+    lab = unbuilt_lab
+    lab.change("sea", pach=2)
+    lab.change("flow", limit="all")
+    output = lab.snakemake(check=False).stdout
+    assert "sea: `pach` is not a setting. Did you mean `patch`?" in output
+    assert "flow: `limit` cannot be 'all'" in output
+
+    lab.datasets = {name: settings | {"source": f"data/no-{name}"} for name, settings in DATASETS.items()}
+    lab.save()
+    output += lab.snakemake(check=False).stdout
+    for name in DATASETS:
+        assert any(line.startswith(f"{name}: ") and f"data/no-{name}" in line for line in output.splitlines())
+    assert "Traceback" not in output
+    assert not lab.results.exists()
+
+
+def test_planning_imports_nothing_heavy(unbuilt_lab):
+    program = """
+import sys
+from datakiln.pipeline.wiring import Kiln
+Kiln({}, []).everything(None)
+print(*sys.modules)
+"""
+    imported = set(unbuilt_lab.run([sys.executable, "-c", program]).stdout.split())
+    assert {"datakiln.mesh.plan", "datakiln.grid.plan", "datakiln.archive.plan"} <= imported
+    assert not imported & {"numpy", "h5py", "pyarrow", "sklearn", "matplotlib", "torch", "tensorflow", "snakemake"}
+
+
+def test_another_workflow_imports_this_one_as_a_module(unbuilt_lab):
+    lab = unbuilt_lab
+    lab.config_file.unlink()
+    lab.snakefile = lab.folder / "Snakefile"
+    lab.snakefile.write_text(
+        """
+from datakiln import SNAKEFILE
+
+module kiln:
+    snakefile: SNAKEFILE
+    config: {"report": False, "datasets": {"files": {"kind": "archive", "source": config["source"]}}}
+
+use rule * from kiln as kiln_*
+
+rule size:
+    default_target: True
+    input: archive="results/files/files.ffr", current=rules.kiln_all.input
+    output: "size.txt"
+    shell: "wc -c < {input.archive} > {output}"
+"""
+    )
+    sizes = []
+    for source in ("data/files", "data/files/deep"):
+        lab.snakemake("--config", f"source={source}")
+        sizes.append(int((lab.folder / "size.txt").read_text()))
+        assert sizes[-1] == (lab.results / "files" / "files.ffr").stat().st_size
+    assert sizes[0] > sizes[1]
