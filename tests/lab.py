@@ -4,7 +4,6 @@ import copy
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -110,9 +109,6 @@ class Lab(Project):
         assert published.keys() == expected.keys()
         assert [name for name in expected if published[name] != expected[name]] == []
 
-    def datakiln(self, *arguments, check=True):
-        return self.run([Path(sys.executable).with_name("datakiln"), *arguments], check=check).stdout
-
     def inject(self, fault, file=""):
         """From now on, upset the jobs as faults/sitecustomize.py describes."""
         faults = str(REPOSITORY / "tests" / "faults")
@@ -122,7 +118,9 @@ class Lab(Project):
         """Start the real workflow, in a session of its own, and return the process. Its output goes to run.log."""
         with (self.folder / "run.log").open("w") as log:
             command = self.snakemake_command(*arguments)
-            return subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True)
+            return subprocess.Popen(
+                command, cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True
+            )
 
     def install_copy(self, place):
         """From now on, run a copy of the code. Returns its package."""

@@ -66,6 +66,9 @@ class Project:
         """Run the real workflow. Both output streams are in the result's `stdout`."""
         return self.run(self.snakemake_command(*arguments), check=check)
 
+    def datakiln(self, *arguments, check=True):
+        return self.run([Path(sys.executable).with_name("datakiln"), *arguments], check=check).stdout
+
     def run(self, command, check=True):
         done = subprocess.run(
             command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

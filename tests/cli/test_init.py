@@ -11,7 +11,11 @@ def test_a_source_of_each_kind_builds_with_no_edit(unbuilt_lab):
     lab.datakiln("init", "work", "data/flow", "data/sea.feather", "data/my: files #1")
     work = Project(lab.folder / "work")
     datasets = yaml.safe_load(work.config_file.read_text())["datasets"]
-    assert {name: each["kind"] for name, each in datasets.items()} == {"flow": "mesh", "sea": "grid", "my_files_1": "archive"}
+    assert {name: each["kind"] for name, each in datasets.items()} == {
+        "flow": "mesh",
+        "sea": "grid",
+        "my_files_1": "archive",
+    }
     assert "guess" in work.config_file.read_text()
     assert (work.folder / "profiles" / "slurm" / "config.yaml").exists()
 

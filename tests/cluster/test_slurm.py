@@ -46,7 +46,11 @@ def test_every_kind_builds_on_slurm_and_only_what_changed_is_submitted_again(unb
     assert len(jobs) <= len(built)
 
     [job] = [job for job in jobs if re.match(r"rule_mesh_convert.*convert-train", job["Comment"])]
-    threads = int(re.search(r"rule mesh_convert:.*?threads: (\d+)", (REPOSITORY / "workflow/rules/mesh.smk").read_text(), re.DOTALL)[1])
+    threads = int(
+        re.search(
+            r"rule mesh_convert:.*?threads: (\d+)", (REPOSITORY / "workflow/rules/mesh.smk").read_text(), re.DOTALL
+        )[1]
+    )
     with chdir(lab.folder):
         plan = lab.plans()["flow"]
         cost = plan.cost(next(stage for stage in plan.stages if stage.label == "convert-train"), threads)

@@ -26,7 +26,10 @@ def with_settings(name, **settings):
     [
         (with_settings("sea", pach=3), "sea: `pach` is not a setting. Did you mean `patch`?"),
         (with_settings("sea", Stride=3), "sea: `Stride` is not a setting. Did you mean `stride`?"),
-        (with_settings("sea", coordinates={"lattitude": "y"}), "`coordinates.lattitude` is not a setting. Did you mean `latitude`?"),
+        (
+            with_settings("sea", coordinates={"lattitude": "y"}),
+            "`coordinates.lattitude` is not a setting. Did you mean `latitude`?",
+        ),
         (with_settings("sea", patch="large"), "sea: `patch` cannot be 'large'. It should be a valid integer"),
         (with_settings("sea", patch=True), "sea: `patch`: YAML reads this as true"),
         (with_settings("sea", patch=None), "sea: `patch` cannot be empty"),

@@ -6,7 +6,7 @@ import sys
 from tests.lab import DATASETS, Lab
 from tests.project import REPOSITORY, Project
 
-ODD = "it's \"données\" $HOME; 数据"
+ODD = 'it\'s "données" $HOME; 数据'
 
 
 def test_a_users_configfile_keeps_the_example_out_and_odd_paths_work(unbuilt_lab):

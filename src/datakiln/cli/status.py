@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from datakiln.core.description import REPORT
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, Fingerprint
 from datakiln.core.stage import Stage
@@ -12,7 +13,7 @@ from datakiln.pipeline.changes import changed_settings
 from datakiln.pipeline.config import Config
 from datakiln.pipeline.frozen import check_frozen
 from datakiln.pipeline.leftovers import find_leftovers
-from datakiln.pipeline.plan import REPORT, Plan
+from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.store import Receipt
 
 MOST_REASONS = 6

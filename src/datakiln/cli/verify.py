@@ -42,5 +42,7 @@ def _damage(path: Path, expected: FileRecord) -> str | None:
         return f"{path} is missing."
     size = path.stat().st_size
     if size != expected.size:
-        return f"{path} {'is cut short' if size < expected.size else 'has grown'}: {size:,} bytes, not {expected.size:,}."
+        return (
+            f"{path} {'is cut short' if size < expected.size else 'has grown'}: {size:,} bytes, not {expected.size:,}."
+        )
     return None if checksum(path) == expected.xxh3_64 else f"{path} is damaged: its checksum is not the manifest's."

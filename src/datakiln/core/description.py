@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+REPORT = "report.html"
+
 
 @dataclass(frozen=True)
 class Table:

@@ -1,8 +1,9 @@
-"""Free space, durable writes and checksums."""
+"""Free space, durable writes, positioned reads and writes, and checksums."""
 
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,34 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def start_writeback(descriptor: int, offset: int, size: int) -> None:
+    """Set the disk to work on bytes just written, so that the sync at the end has little left to wait for."""
+    if sys.platform == "linux" and size:
+        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
+def prefetch(descriptor: int, offset: int, size: int) -> None:
+    """Set the disk to work on bytes that are about to be read."""
+    if sys.platform == "linux" and size:
+        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+
+def read_into(descriptor: int, buffer: memoryview, offset: int) -> bool:
+    """Fill `buffer` from `offset` on, and say whether the file had enough. One call reads 2 GB at most."""
+    done = os.preadv(descriptor, [buffer], offset)
+    while done < buffer.nbytes:
+        if not (count := os.preadv(descriptor, [buffer.cast("B")[done:]], offset + done)):
+            return False
+        done += count
+    return True
+
+
+def write_at(descriptor: int, buffer: memoryview, offset: int) -> None:
+    done = 0
+    while done < buffer.nbytes:
+        done += os.pwrite(descriptor, buffer.cast("B")[done:], offset + done)
 
 
 @contextmanager

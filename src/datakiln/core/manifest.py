@@ -77,3 +77,11 @@ def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
     if kind is not None and manifest.kind != kind:
         raise DataError(f"{folder} holds a dataset of kind {manifest.kind}. Open it with `datakiln.{manifest.kind}`.")
     return manifest
+
+
+def published_file(folder: Path, name: str) -> Path:
+    """A file that the manifest lists, once it is seen to be there at its full size."""
+    path, expected = folder / name, read_manifest(folder).files[name]
+    if not path.is_file() or path.stat().st_size != expected.size:
+        raise DataError(f"{path} is missing, or is not of the manifest's size.\nRun `snakemake`, or copy it again.")
+    return path

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInf
 MAX_NAME_BYTES = 80
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     plain = all(letter.isalnum() or letter in "_.+-" for letter in name)
     if not plain or name[:1] in ".+-" or len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(
@@ -20,7 +20,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 """The name of a dataset or of a split."""
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from datakiln.core.settings import DatasetSettings
 from datakiln.core.sources import Source
+
+SLOW_BYTES_PER_MINUTE = 1e9
 
 S = TypeVar("S", bound=DatasetSettings)
 
@@ -29,6 +31,11 @@ class Cost:
 
     mem_mb: int = 1000
     minutes: int = 10
+
+    @classmethod
+    def of(cls, *, memory: float = 0, traffic: float = 0) -> Self:
+        """From the bytes that a job holds besides its libraries, and those that it moves, at a busy cluster's pace."""
+        return cls(max(cls.mem_mb, 400 + int(memory / 1e6)), cls.minutes + int(traffic / SLOW_BYTES_PER_MINUTE))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from datakiln.core.description import REPORT
 from datakiln.core.errors import DataError
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NoManifestError, read_manifest
@@ -18,7 +19,6 @@ from datakiln.pipeline.keys import fingerprint_of, key_of
 from datakiln.pipeline.kinds import planner
 from datakiln.pipeline.store import LOGS, SNAKEMAKE_STATE, Entry, Shelf
 
-REPORT = "report.html"
 CHANGED_AFTER_PLANNING = "the config or the source changed after this job was planned.\nRun `snakemake` again."
 
 
@@ -38,7 +38,7 @@ class Plan:
             own_folders = (config.output_dir, LOGS, SNAKEMAKE_STATE)
             dataset = Dataset(name, self.settings, self._published_names(), own_folders)
             stages = tuple(planner(self.settings.kind).plan(dataset))
-        report = Stage("report", needs=stages, publishes={REPORT: REPORT})
+        report = Stage("report", needs=stages, publishes={REPORT: REPORT}, cost=_report_cost)
         self.stages = (*stages, report) if config.report else stages
 
     @property
@@ -122,6 +122,11 @@ def naming(dataset: str) -> Iterator[None]:
         raise DataError(f"{dataset}: {str(error).removeprefix(f'{dataset}: ')}") from error
     except OSError as error:
         raise DataError(f"{dataset}: {os_error_text(error)}") from error
+
+
+def _report_cost(work: Workload) -> Cost:
+    """A report samples the data, but holds the name of every file."""
+    return Cost.of(memory=400 * work.files)
 
 
 def _sources_behind(stage: Stage) -> set[Source]:

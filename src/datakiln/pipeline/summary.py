@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
 
+from datakiln.core.description import REPORT
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.plan import REPORT
 from datakiln.pipeline.store import RECORD, Receipt, Shelf
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from datakiln.core.description import REPORT
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST
 from datakiln.core.stage import Cost, Stage
@@ -16,7 +17,7 @@ from datakiln.pipeline.config import Config, validate_config
 from datakiln.pipeline.config_files import gather_config
 from datakiln.pipeline.console import exit_on_error
 from datakiln.pipeline.frozen import check_frozen
-from datakiln.pipeline.plan import CHANGED_AFTER_PLANNING, REPORT, Plan
+from datakiln.pipeline.plan import CHANGED_AFTER_PLANNING, Plan
 from datakiln.pipeline.store import LOGS, Shelf
 from datakiln.pipeline.summary import Summary
 

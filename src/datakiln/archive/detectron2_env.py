@@ -1,0 +1,9 @@
+"""For `DETECTRON2_ENV_MODULE`: registers the archives in `DATAKILN_ARCHIVES` in every process that imports detectron2."""
+
+from datakiln.archive.read.register import register_from_environment
+
+__all__ = ["setup_environment"]
+
+
+def setup_environment() -> None:
+    register_from_environment()

@@ -1,0 +1,1 @@
+"""What reads archives at training time."""

@@ -1,0 +1,73 @@
+"""Members by name."""
+
+import builtins
+import os
+from collections.abc import Iterable, Sequence
+from typing import Self, SupportsIndex, overload
+
+from datakiln.archive.read.reader import FileReader, PathName
+from datakiln.archive.read.records import Record
+from datakiln.archive.read.tree import find, find_folder, find_member, load_tree, walk
+
+
+class PackedFolder:
+    """Reads a packed folder. Paths are relative to the folder that was packed; `[i]` is its i-th file."""
+
+    def __init__(self, ffr_file: PathName | Sequence[PathName], check_data: bool = True) -> None:
+        self.reader = FileReader(ffr_file, check_data)
+        last = self.reader[-1].tobytes() if self.reader.n else b""
+        self.structure = load_tree(last, self.reader.n - 1, self.reader.fnames[-1])
+
+    def num_files(self) -> int:
+        return self.reader.n - 1
+
+    def read_one(self, path: PathName) -> Record:
+        return self.reader.read_one(find_member(self.structure, os.fspath(path)))
+
+    @overload
+    def read(self, paths: PathName) -> Record: ...  # type: ignore[overload-overlap]
+    @overload
+    def read(self, paths: Iterable[PathName]) -> builtins.list[Record]: ...
+    def read(self, paths: PathName | Iterable[PathName]) -> Record | builtins.list[Record]:
+        """Several members, faster from a cold disk than one by one. A single path gives that member alone."""
+        if isinstance(paths, str | os.PathLike):
+            return self.read_one(paths)
+        return self.reader.read(find_member(self.structure, os.fspath(path)) for path in paths)
+
+    def list(
+        self, path: PathName | None = None, list_file: bool = True, list_dir: bool = True, recursive: bool = False
+    ) -> builtins.list[str]:
+        """What the folder `path` holds, relative to it, in stored order."""
+        folder = find_folder(self.structure, os.fspath(path or ""))
+        entries = walk(folder) if recursive else folder.items()
+        return [name for name, entry in entries if (list_file if isinstance(entry, int) else list_dir)]
+
+    def exists(self, path: PathName) -> bool:
+        return find(self.structure, os.fspath(path)) is not None
+
+    def is_file(self, path: PathName) -> bool:
+        return isinstance(find(self.structure, os.fspath(path)), int)
+
+    def is_dir(self, path: PathName) -> bool:
+        return isinstance(find(self.structure, os.fspath(path)), dict)
+
+    def close(self) -> None:
+        self.reader.close()
+
+    def __len__(self) -> int:
+        return self.num_files()
+
+    def __getitem__(self, index: SupportsIndex) -> Record:
+        return self.reader.read_one(range(len(self))[index])
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> builtins.list[Record]:
+        return self.reader.read(range(len(self))[index] for index in indices)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[builtins.list[str], bool]]:
+        return type(self), (self.reader.fnames, self.reader.check_data)

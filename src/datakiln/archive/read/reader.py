@@ -1,0 +1,111 @@
+"""Records by number, across one or more files."""
+
+import errno
+import itertools
+import operator
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datakiln.archive.layout import SUFFIX
+from datakiln.archive.read.records import Record, RecordFile
+from datakiln.core.errors import DataError
+
+PathName = str | os.PathLike[str]
+
+
+def archive_files(names: PathName | Sequence[PathName]) -> list[Path]:
+    """The absolute paths that a file, a list of files or a folder of them stands for."""
+    if isinstance(names, list | tuple):
+        paths = [Path(name).absolute() for name in names]
+    elif not isinstance(names, str | os.PathLike):
+        raise TypeError(f"Expected a file, a folder or a list of files, not {type(names).__name__}.")
+    else:
+        path = Path(names).absolute()
+        paths = _shards_in(path) if path.is_dir() else [path]
+    if not paths:
+        raise ValueError(f"The list of {SUFFIX} files is empty.")
+    for path in paths:
+        path.stat()
+        if not path.name.endswith(SUFFIX):
+            raise DataError(f"{path} is not named as an FFRecord file is.\nName a file that ends in {SUFFIX}.")
+    return paths
+
+
+def _shards_in(folder: Path) -> list[Path]:
+    paths = sorted(folder.glob(f"*{SUFFIX}"), key=str)
+    if not paths:
+        raise FileNotFoundError(errno.ENOENT, f"No {SUFFIX} file in this folder", str(folder))
+    numbers = {int(match[1]) for path in paths if (match := re.fullmatch(r"PART_(\d{5})", path.stem))}
+    if missing := set(range(max(numbers, default=0))) - numbers:
+        raise FileNotFoundError(errno.ENOENT, "A shard is missing", str(folder / f"PART_{min(missing):05}{SUFFIX}"))
+    return paths
+
+
+class FileReader:
+    """Reads the records of a file, a list of files or a folder's `*.ffr`, numbered on from one file to the next."""
+
+    def __init__(self, fname: PathName | Sequence[PathName], check_data: bool = True) -> None:
+        self._files = [RecordFile(path, check_data) for path in archive_files(fname)]
+        self._starts = [0, *itertools.accumulate(file.count for file in self._files)]
+        self.fnames = [str(file.path) for file in self._files]
+        self.check_data = check_data
+        self.n = self._starts[-1]
+
+    def read_one(self, index: SupportsIndex) -> Record:
+        file, within = self._locate(index)
+        return file.read(within)
+
+    def read(self, indices: Iterable[SupportsIndex]) -> list[Record]:
+        """The records in the order given. The disk is asked for all of them before the first is waited for."""
+        places = [self._locate(index) for index in indices]
+        for file, within in places:
+            file.prefetch(within)
+        return [file.read(within) for file, within in places]
+
+    def validate(self) -> None:
+        """Check each file's header. `datakiln verify` checks the records too."""
+        for file in self._files:
+            file.validate()
+
+    def get_offsets(self, file_index: int) -> NDArray[np.int64]:
+        """Where each record of that file begins, and then where the last one ends."""
+        return self._files[file_index].offsets.copy()
+
+    def get_checksums(self, file_index: int) -> NDArray[np.uint32]:
+        return self._files[file_index].checksums.copy()
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+
+    def __len__(self) -> int:
+        return self.n
+
+    def __getitem__(self, index: SupportsIndex) -> Record:
+        return self.read_one(range(self.n)[index])
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Record]:
+        return self.read(range(self.n)[index] for index in indices)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[list[str], bool]]:
+        return type(self), (self.fnames, self.check_data)
+
+    def _locate(self, index: SupportsIndex) -> tuple[RecordFile, int]:
+        number = operator.index(index)
+        if not 0 <= number < self.n:
+            raise IndexError(f"There is no record {number:,}: {self.fnames[0]} has {self.n:,}, numbered from 0.")
+        file = bisect_right(self._starts, number) - 1
+        return self._files[file], number - self._starts[file]
