@@ -82,6 +82,28 @@ rule mesh_gns:
         RUN_STAGE
 
 
+rule mesh_gns_metadata:
+    """Write the metadata that gns needs beside its splits."""
+    input:
+        ancient(kiln.needs),
+    output:
+        kiln.record_pattern("mesh_gns_metadata"),
+    log:
+        kiln.log_pattern(),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=kiln.mem_mb,
+        runtime=kiln.runtime,
+        attempt=kiln.attempt,
+    params:
+        command=kiln.stage_command,
+    shell:
+        RUN_STAGE
+
+
 rule mesh_report:
     """Draw the mesh and its fields."""
     input:

@@ -1,0 +1,1 @@
+"""The stages that turn TFRecords into HDF5, statistics and exports."""

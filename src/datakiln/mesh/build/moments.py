@@ -1,0 +1,57 @@
+"""Means and standard deviations that are gathered piece by piece, in float64."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Sums of squares lose as many digits as the squared mean has over the variance. Up to four are given for speed.
+MOST_CANCELLATION = 1e4
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the finite values of each component."""
+
+    count: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    squares: NDArray[np.float64]
+    """The sum of squared distances from the mean."""
+
+    @classmethod
+    def of(cls, values: NDArray[np.float64]) -> Self:
+        """`values` is (components, samples). einsum, unlike BLAS, adds in one order whatever the threads."""
+        samples = values.shape[1]
+        total, raw = np.einsum("ij->i", values), np.einsum("ij,ij->i", values, values)
+        mean = total / max(samples, 1)
+        squares = raw - total * mean
+        if (squares * MOST_CANCELLATION >= raw).all():
+            return cls(np.full(len(values), float(samples)), mean, squares)
+        finite = np.isfinite(values)
+        count = finite.sum(axis=1, dtype=np.float64)
+        mean = np.where(finite, values, 0).sum(axis=1) / np.maximum(count, 1)
+        centred = np.where(finite, values - mean[:, None], 0)
+        return cls(count, mean, np.einsum("ij,ij->i", centred, centred))
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self]) -> Self:
+        counts, means = np.array([part.count for part in parts]), np.array([part.mean for part in parts])
+        count = counts.sum(axis=0)
+        mean = (counts * means).sum(axis=0) / np.maximum(count, 1)
+        between = (counts * (means - mean) ** 2).sum(axis=0)
+        return cls(count, mean, np.sum([part.squares for part in parts], axis=0) + between)
+
+    def times(self, copies: int) -> Self:
+        return type(self)(self.count * copies, self.mean, self.squares * copies)
+
+    def to_json(self) -> dict[str, Any]:
+        def where_known(values: NDArray[np.float64]) -> list[float | None]:
+            return [
+                float(value) if count and np.isfinite(value) else None
+                for value, count in zip(values, self.count, strict=True)
+            ]
+
+        std = np.sqrt(self.squares / np.maximum(self.count, 1))
+        return {"mean": where_known(self.mean), "std": where_known(std), "count": [int(count) for count in self.count]}

@@ -1,0 +1,1 @@
+"""What reads trajectories at training time."""

@@ -1,0 +1,44 @@
+"""Which files of a source folder hold which split."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from datakiln.core.errors import DataError
+from datakiln.core.sources import missing_source
+
+_SHARD = re.compile(r"[-_.](\d+)-of-(\d+)", re.IGNORECASE)
+_NAME = re.compile(r"([^.].*?)\.tfrecords?(\.gz|\.gzip)?", re.IGNORECASE)
+
+
+def split_of(name: str) -> str | None:
+    """The split that a file of this name belongs to, if it is named as TFRecords are."""
+    match = _NAME.fullmatch(_SHARD.sub("", name))
+    return match[1] if match else None
+
+
+def find_splits(folder: Path) -> dict[str, list[Path]]:
+    """Each split's files, `train` first."""
+    splits = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        if split := split_of(path.name):
+            splits[split].append(path)
+    return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
+
+
+def in_order(split: str, files: list[Path]) -> list[Path]:
+    """One file, or every shard once, by its number."""
+    shards = [(int(match[1]), int(match[2]), path) for path in files if (match := _SHARD.search(path.name))]
+    numbers, totals = {number for number, _, _ in shards}, {total for _, total, _ in shards}
+    if len(files) > 1 and (len(numbers) < len(files) or len(totals) > 1):
+        names = ", ".join(path.name for path in files[:4])
+        raise DataError(f"{files[0].parent} holds `{split}` more than once: {names}.\nKeep one, and move the rest.")
+    if not shards:
+        return files
+    [total] = totals
+    first = 1 if total in numbers and 0 not in numbers else 0
+    if len(numbers) < total or max(numbers) >= first + total:
+        absent = next(number for number in range(first, first + total + 1) if number not in numbers)
+        name = _SHARD.sub(lambda match: match[0].replace(match[1], str(absent).zfill(len(match[1])), 1), files[0].name)
+        raise missing_source(f"{files[0].with_name(name)} is missing: `{split}` has {len(numbers)} of {total} shards.")
+    return [path for _, _, path in sorted(shards)]

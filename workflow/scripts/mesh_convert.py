@@ -1,0 +1,9 @@
+"""Convert one split's TFRecords to HDF5."""
+
+from datakiln.mesh.build.convert import convert_split
+from datakiln.mesh.options import ConvertOptions
+from datakiln.pipeline.job import running_job
+
+with running_job(ConvertOptions) as job:
+    _metadata, *shards = job.sources
+    convert_split([shard.path for shard in shards], job.options, job.out, threads=job.threads)
