@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from crc32c import crc32c
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
@@ -90,7 +91,7 @@ def _gzip_records(path: Path) -> Iterator[Record]:
                     raise EOFError
             except EOFError:
                 raise damaged(path, number, "is cut short") from None
-            except (igzip.BadGzipFile, isal_zlib.error):
+            except (igzip.BadGzipFile, IsalError):
                 raise damaged(path, number, "is damaged: it does not decompress") from None
             yield Record(path, number, size, (payload, footer), packed.tell() - start)
 

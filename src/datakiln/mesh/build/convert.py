@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from datakiln.core.disk import require_space, start_writeback
-from datakiln.core.errors import DataError, warn
+from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
@@ -80,10 +80,8 @@ def _prepare_all(files: Sequence[Path], options: ConvertOptions, threads: int) -
 
     def prepare(record: AnyRecord) -> _Prepared:
         payload = record.payload()
-        try:
+        with prefixed(f"{record.file}, record {record.number}"):
             trajectory = decode(parse(payload, wanted), options.kept, options.metadata.frames)
-        except DataError as error:
-            raise DataError(f"{record.file}, record {record.number}: {error}") from None
         del payload
         to_compress = [each for each in trajectory.values.values() if options.gzip and each.array.size]
         chunks = {each.field.name: compress(each, trajectory.frames) for each in to_compress}
