@@ -15,7 +15,7 @@ def test_an_installed_wheel_builds_the_example_outside_the_checkout_without_acti
     venv.create(home, symlinks=True)
     python = home / "bin" / "python"
     subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel], check=True)
-    # Lend it this environment's libraries. A folder named in a .pth file comes later, and its own .pth files are unread.
+    # Lend it this environment's libraries. A folder in a .pth file comes later, and its own .pth files are unread.
     [packages] = home.glob("lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
 

@@ -1,5 +1,5 @@
 rule grid_convert:
-    """Convert the source files to one Arrow table."""
+    """Convert the source files that are not Arrow."""
     input:
         ancient(kiln.needs),
     output:
@@ -8,7 +8,7 @@ rule grid_convert:
         kiln.log_pattern(),
     conda:
         ENVIRONMENT
-    threads: 4
+    threads: 1
     resources:
         mem_mb=kiln.mem_mb,
         runtime=kiln.runtime,
@@ -20,7 +20,7 @@ rule grid_convert:
 
 
 rule grid_scan:
-    """Find the table's axes and channels."""
+    """Find the table's axes."""
     input:
         ancient(kiln.needs),
     output:

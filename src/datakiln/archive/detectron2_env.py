@@ -1,4 +1,4 @@
-"""For `DETECTRON2_ENV_MODULE`: registers the archives in `DATAKILN_ARCHIVES` in every process that imports detectron2."""
+"""For `DETECTRON2_ENV_MODULE`: registers the archives in `DATAKILN_ARCHIVES` wherever detectron2 is imported."""
 
 from datakiln.archive.read.register import register_from_environment
 

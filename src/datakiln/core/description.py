@@ -7,6 +7,12 @@ REPORT = "report.html"
 
 
 @dataclass(frozen=True)
+class ReportOptions:
+    warnings: tuple[str, ...]
+    """Those about the config, which planning raises and no stage does."""
+
+
+@dataclass(frozen=True)
 class Table:
     """Plain text in rows, which a terminal and a page both show. Without `columns`, each row is a name and a value."""
 

@@ -1,8 +1,11 @@
 """The one error and the one warning that datakiln raises about a user's data or config."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+from datakiln.core.progress import logger
 
 
 class DataError(ValueError):
@@ -19,6 +22,32 @@ def warn(message: str) -> None:
     It outlives the run, so it names files relative to the source, never by where the source lies.
     """
     warnings.warn(message, DataWarning, stacklevel=2)
+
+
+@contextmanager
+def prefixed(place: object) -> Iterator[None]:
+    """Begin the message of a `DataError` with `place`, which the code that raised it does not know."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{place}: {str(error).removeprefix(f'{place}: ')}") from error
+
+
+@contextmanager
+def collected_warnings(on_each: Callable[[str], None] = lambda message: None) -> Iterator[set[str]]:
+    """Keep warnings about the data, in place of printing them. Those of libraries go to the log alone."""
+    raised: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *_: object) -> None:
+        if issubclass(category, DataWarning):
+            raised.add(str(message))
+            on_each(str(message))
+        else:
+            logger.debug("%s: %s", category.__name__, message)
+
+    with warnings.catch_warnings(action="always", category=DataWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield raised
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

@@ -54,13 +54,22 @@ class Manifest:
         )
 
 
+def check_format_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise DataError(
+            f"{path} has format version {version}, and this datakiln reads up to {FORMAT_VERSION}. Upgrade datakiln."
+        )
+
+
 def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
     """The manifest of a finished result folder, which must be of `kind` if that is given."""
     path = folder / MANIFEST
     try:
         content = json.loads(path.read_bytes())
-        version = content["format_version"]
-        manifest = Manifest.from_json(content) if version <= FORMAT_VERSION else None
+        check_format_version(path, content["format_version"])
+        manifest = Manifest.from_json(content)
+    except DataError:
+        raise
     except (FileNotFoundError, NotADirectoryError):
         raise NoManifestError(
             f"{folder} holds no {MANIFEST}, so it is not a finished result.\n"
@@ -70,10 +79,6 @@ def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
         raise NoManifestError(
             f"{path} is damaged, or is not datakiln's.\nIf this is a result folder, run `snakemake` to write it anew."
         ) from None
-    if manifest is None:
-        raise DataError(
-            f"{path} has format version {version}, and this datakiln reads up to {FORMAT_VERSION}. Upgrade datakiln."
-        )
     if kind is not None and manifest.kind != kind:
         raise DataError(f"{folder} holds a dataset of kind {manifest.kind}. Open it with `datakiln.{manifest.kind}`.")
     return manifest

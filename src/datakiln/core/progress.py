@@ -1,6 +1,7 @@
 """Progress of long work, as whole lines, which stay readable in a cluster's log and among other jobs' output."""
 
 import logging
+import math
 import threading
 from time import monotonic
 
@@ -15,7 +16,7 @@ logger = logging.getLogger("datakiln")
 class Progress:
     """Logs the share done, the rate and the time left. Short work logs nothing. Safe to advance from threads."""
 
-    def __init__(self, doing: str, total: int, unit: str = "bytes") -> None:
+    def __init__(self, doing: str, total: int | None, unit: str = "bytes") -> None:
         self._doing, self._total, self._unit = doing, total, unit
         self._done = 0
         self._start = monotonic()
@@ -26,10 +27,13 @@ class Progress:
         with self._lock:
             self._done += amount
             now = monotonic()
-            if now < self._next_line or not 0 < self._done < self._total:
+            if now < self._next_line or not 0 < self._done < (self._total or math.inf):
                 return
             self._next_line = now + LINE_SECONDS
             rate = self._done / (now - self._start)
+            if self._total is None:
+                logger.info("%s %s so far, %s/s", self._doing, self._amount_text(self._done), self._amount_text(rate))
+                return
             logger.info(
                 "%s %d%% of %s, %s/s, %s left",
                 self._doing,
@@ -40,4 +44,8 @@ class Progress:
             )
 
     def _amount_text(self, amount: float) -> str:
-        return size_text(amount) if self._unit == "bytes" else f"{amount:,.0f} {self._unit}"
+        return (
+            size_text(amount)
+            if self._unit == "bytes"
+            else f"{amount:,.{0 if amount >= 10 or amount % 1 == 0 else 2}f} {self._unit}"
+        )

@@ -91,7 +91,7 @@ def _gzip_records(path: Path) -> Iterator[Record]:
                     raise EOFError
             except EOFError:
                 raise damaged(path, number, "is cut short") from None
-            except (igzip.BadGzipFile, IsalError):
+            except (igzip.BadGzipFile, IsalError):  # type: ignore[misc]
                 raise damaged(path, number, "is damaged: it does not decompress") from None
             yield Record(path, number, size, (payload, footer), packed.tell() - start)
 

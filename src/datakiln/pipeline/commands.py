@@ -23,7 +23,8 @@ def stage_command(plan: Plan, stage: Stage) -> list[str]:
 def select_command(plan: Plan) -> list[str]:
     entries = [f"--entry={plan.entry(stage).folder.name}" for stage in plan.stages]
     settings, links = _compact(plan.resolved_settings), _compact(plan.links)
-    return [*_shelf_command("select_version", plan), *entries, f"--links={links}", f"--settings={settings}"]
+    warnings = [f"--warning={text}" for text in plan.warnings]
+    return [*_shelf_command("select_version", plan), *entries, *warnings, f"--links={links}", f"--settings={settings}"]
 
 
 def publish_command(plan: Plan) -> list[str]:

@@ -5,16 +5,16 @@ import gzip
 import json
 import os
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from datakiln.core.disk import checksum, require_space, sync
-from datakiln.core.errors import DataError, DataWarning
+from datakiln.core.errors import DataError, collected_warnings
 from datakiln.core.manifest import FileRecord
 from datakiln.core.progress import logger
 from datakiln.core.sources import FileState, Source
@@ -107,7 +107,7 @@ def _building(plan: Plan, stage: Stage) -> Iterator[Path]:
     with entry.drafting() as draft:
         require_space(draft, LEAST_FREE_BYTES)
         logger.debug("started %s", entry.folder)
-        with _collected_warnings() as raised:
+        with collected_warnings(partial(logger.warning, "warning: %s")) as raised:
             yield draft
         files = _seal(draft)
         if absent := set(stage.publishes.values()) - set(files):
@@ -117,23 +117,6 @@ def _building(plan: Plan, stage: Stage) -> Iterator[Path]:
         sources = {source.name: plan.fingerprint(source) for source in stage.sources}
         entry.commit(draft, Record(plan.code(stage), needs, sources, files, sorted(raised)))
         logger.debug("finished")
-
-
-@contextmanager
-def _collected_warnings() -> Iterator[set[str]]:
-    """Keep and show warnings about the data. Those of libraries go to the log alone."""
-    raised: set[str] = set()
-
-    def show(message: Warning | str, category: type[Warning], *_: object) -> None:
-        if issubclass(category, DataWarning):
-            raised.add(str(message))
-            logger.warning("warning: %s", message)
-        else:
-            logger.debug("%s: %s", category.__name__, message)
-
-    with warnings.catch_warnings(action="always", category=DataWarning):
-        warnings.showwarning = show  # type: ignore[assignment]
-        yield raised
 
 
 def _seal(draft: Path) -> dict[str, FileRecord]:

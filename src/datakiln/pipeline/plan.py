@@ -6,8 +6,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from datakiln.core.description import REPORT
-from datakiln.core.errors import DataError
+from datakiln.core.description import REPORT, ReportOptions
+from datakiln.core.errors import DataError, collected_warnings, prefixed
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NoManifestError, read_manifest
 from datakiln.core.sources import Source
@@ -37,8 +37,12 @@ class Plan:
         with naming(name):
             own_folders = (config.output_dir, LOGS, SNAKEMAKE_STATE)
             dataset = Dataset(name, self.settings, self._published_names(), own_folders)
-            stages = tuple(planner(self.settings.kind).plan(dataset))
-        report = Stage("report", needs=stages, publishes={REPORT: REPORT}, cost=_report_cost)
+            with collected_warnings() as raised:
+                stages = tuple(planner(self.settings.kind).plan(dataset))
+        self.warnings = sorted(raised)
+        report = Stage(
+            "report", ReportOptions(tuple(self.warnings)), needs=stages, publishes={REPORT: REPORT}, cost=_report_cost
+        )
         self.stages = (*stages, report) if config.report else stages
 
     @property
@@ -117,9 +121,8 @@ class Plan:
 def naming(dataset: str) -> Iterator[None]:
     """Begin the message of any error about the data with the dataset's name."""
     try:
-        yield
-    except DataError as error:
-        raise DataError(f"{dataset}: {str(error).removeprefix(f'{dataset}: ')}") from error
+        with prefixed(dataset):
+            yield
     except OSError as error:
         raise DataError(f"{dataset}: {os_error_text(error)}") from error
 

@@ -23,7 +23,14 @@ from datakiln.pipeline.console import failure_text, logging_to
 from datakiln.pipeline.store import Receipt, Shelf, write_json
 
 
-def select(shelf: Shelf, key: str, entries: Sequence[str], links: Mapping[str, str], settings: dict[str, Any]) -> None:
+def select(
+    shelf: Shelf,
+    key: str,
+    entries: Sequence[str],
+    links: Mapping[str, str],
+    settings: dict[str, Any],
+    warnings: Sequence[str],
+) -> None:
     """Write the receipt for these entries in place of any other, and move users' files out of the way."""
     records = {name: shelf.entry(name).whole_record() for name in entries}
     stored = {f"{entry}/{name}": file for entry, record in records.items() for name, file in record.files.items()}
@@ -33,7 +40,7 @@ def select(shelf: Shelf, key: str, entries: Sequence[str], links: Mapping[str, s
         settings=settings,
         sources={name: source for record in records.values() for name, source in record.sources.items()},
         files={name: stored[link] for name, link in sorted(links.items())},
-        warnings=list(dict.fromkeys(text for record in records.values() for text in record.warnings)),
+        warnings=list(dict.fromkeys([*warnings, *(text for record in records.values() for text in record.warnings)])),
     )
     receipt = Receipt(key, list(entries), dict(links), manifest)
     _clear_the_way(shelf, receipt)

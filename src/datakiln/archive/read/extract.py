@@ -22,7 +22,7 @@ def extract(archive: Archive, paths: Sequence[str], folder: Path) -> int:
 
 
 def cached_path(archive: Archive, path: str) -> Path:
-    """A copy of the member or folder. Each file appears whole, so workers may ask at once, and what vanished returns."""
+    """A copy of the member or folder. Each file appears whole, so workers may ask at once. What vanished returns."""
     cache = _cache_folder()
     folder = cache / archive.digest
     entries = dict(archive.below(path))

@@ -51,7 +51,7 @@ class RecordFile:
         record = np.empty(self._start_of[index + 1] - start, np.uint8)
         if not read_into(self._file.fileno(), record.data, start):
             raise self._damaged(f"it is cut short, in record {index:,}")
-        if self._check_data and crc32(record) != self._checksum_of[index]:  # type: ignore[arg-type]
+        if self._check_data and crc32(record) != self._checksum_of[index]:
             raise self._mismatch(index)
         return record
 

@@ -1,0 +1,53 @@
+"""The files of a grid dataset, in the store and as published, and the limits on its size."""
+
+from typing import Literal
+
+from datakiln.core.errors import DataError
+from datakiln.core.wording import size_text
+
+TimeStep = Literal["month", "day", "year"]
+
+COORDINATE_CHANNELS: dict[TimeStep, tuple[str, ...]] = {
+    "year": ("year", "latitude", "longitude"),
+    "month": ("year", "month", "latitude", "longitude"),
+    "day": ("year", "month", "day", "latitude", "longitude"),
+}
+COORDINATES = COORDINATE_CHANNELS["day"]
+
+GRID_FILE = "grid.json"
+NORMALIZER_FILE = "normalizer.json"
+SCALERS_FILE = "normalizer.pkl"
+CUBE_FILE = "cube.npy"
+COVERAGE_FILE = "coverage.bits"
+SPAN_FILE = "span.npz"
+INDEX_FILE = "index.npy"
+META_FILE = "meta.npz"
+
+# After a split's stem, as the one-off script named them.
+SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy"}
+
+# A daily quarter-degree globe for 40 years is 720 x 1,440 x 14,610, and 0.9 TB with 15 channels.
+MAX_AXIS = 50_000
+MAX_STEPS = 200_000
+MAX_PARALLEL_CELLS = 2**31
+"""The longitudes times the time steps of a cube."""
+MAX_CUBE_BYTES = 10**13
+
+
+def check_size(latitudes: int, longitudes: int, steps: int, channels: int) -> None:
+    size = 4 * latitudes * longitudes * steps * channels
+    if (
+        max(latitudes, longitudes) > MAX_AXIS
+        or steps > MAX_STEPS
+        or longitudes * steps > MAX_PARALLEL_CELLS
+        or size > MAX_CUBE_BYTES
+    ):
+        raise DataError(
+            f"{latitudes:,} latitudes x {longitudes:,} longitudes x {steps:,} steps, {size_text(size)}, is past the "
+            f"limits: {MAX_AXIS:,} along an axis, {MAX_STEPS:,} steps, {MAX_PARALLEL_CELLS:,} longitudes x steps, "
+            f"and {size_text(MAX_CUBE_BYTES)}.\nCheck the coordinates, or divide the data into several datasets."
+        )
+
+
+def stem_of(split: str, first_year: int, last_year: int, dataset: str) -> str:
+    return f"preprocessed_{split}_{first_year}_{last_year}_{dataset}"
