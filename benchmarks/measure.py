@@ -1,5 +1,6 @@
 """Timing, peak memory and the table that every benchmark prints."""
 
+import argparse
 import json
 import os
 import shutil
@@ -17,6 +18,8 @@ import datakiln
 from datakiln.pipeline.commands import stage_command
 from datakiln.pipeline.config import validate_config
 from datakiln.pipeline.plan import Plan
+
+BASELINES = Path(__file__).with_name("baselines")
 
 # A child's peak starts at that of the process it was forked from, so a small process starts the one that is measured.
 _LAUNCHER = """
@@ -36,6 +39,9 @@ class Run:
     asked_mb: int = 0
     """For a stage: the memory that its rule asks of a cluster."""
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s" + (f", {self.peak_mb:,.0f} MB" if self.peak_mb else "")
+
 
 def run(command: Sequence[object], cwd: Path | None = None) -> Run:
     """Run a command to its end, interpreter start included."""
@@ -53,9 +59,9 @@ def timed(work: Callable[[], object]) -> Run:
     return Run(time.perf_counter() - start)
 
 
-def medians(contenders: Mapping[str, Callable[[], Run]], rounds: int = 3) -> dict[str, Run]:
+def medians(contenders: Mapping[Any, Callable[[], Run]], rounds: int = 3) -> dict[Any, Run]:
     """Run the contenders in turn, `rounds` times, so that a slow spell of the machine hits them alike."""
-    runs: dict[str, list[Run]] = {name: [] for name in contenders}
+    runs: dict[Any, list[Run]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             os.sync()
@@ -76,29 +82,40 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="datakiln-bench-")
 
 
-def run_snakemake(folder: Path, datasets: Mapping[str, Any], *, fresh: bool = True) -> Run:
-    """The whole `snakemake --cores 16` in `folder`, without reports; from nothing, if `fresh`."""
-    if fresh:
-        for made in ("results", ".snakemake"):
-            shutil.rmtree(folder / made, ignore_errors=True)
-        os.sync()
+def run_snakemake(folder: Path, datasets: Mapping[str, Any]) -> Run:
+    """The whole `snakemake --cores 16` in `folder`, from nothing and without reports."""
+    for made in ("results", ".snakemake"):
+        shutil.rmtree(folder / made, ignore_errors=True)
+    os.sync()
     (folder / "config.json").write_text(json.dumps({"report": False, "datasets": datasets}, default=str))
     command = ["-m", "snakemake", "--snakefile", datakiln.SNAKEFILE, "--configfile", "config.json", "--cores", 16]
     return run([sys.executable, *command], cwd=folder)
 
 
-def run_stages(folder: Path, settings: Mapping[str, Any], threads: int = 2, *, report: bool = False) -> dict[str, Run]:
-    """Each stage of one dataset from nothing, by label, as the process that its rule starts. Paths are absolute."""
+def run_stages(folder: Path, settings: Mapping[str, Any], *, report: bool = False) -> dict[str, Run]:
+    """Each stage of one dataset from nothing, by label. Paths are absolute."""
     shutil.rmtree(folder / "results", ignore_errors=True)
-    config = validate_config({"output_dir": folder / "results", "report": report, "datasets": {"bench": settings}})
-    plan = Plan(config, "bench")
-    runs = {}
-    for stage in plan.stages:
-        os.sync()
-        asked = plan.cost(stage, threads).mem_mb
-        done = run([*stage_command(plan, stage), "--threads", threads, "--log", folder / "stage.log"])
-        runs[stage.label] = Run(done.seconds, done.peak_mb, asked)
-    return runs
+    return {stage.label: run_stage(folder, settings, stage.label) for stage in _plan(folder, settings, report).stages}
+
+
+def run_stage(folder: Path, settings: Mapping[str, Any], label: str, threads: int = 2) -> Run:
+    """One stage, as the process that its rule starts, with its checksums and its sync."""
+    plan = _plan(folder, settings, report=True)
+    [stage] = (each for each in plan.stages if each.label == label)
+    shutil.rmtree(plan.entry(stage).folder, ignore_errors=True)
+    os.sync()
+    done = run([*stage_command(plan, stage), "--threads", threads, "--log", folder / "stage.log"])
+    return Run(done.seconds, done.peak_mb, plan.cost(stage, threads).mem_mb)
+
+
+def _plan(folder: Path, settings: Mapping[str, Any], report: bool) -> Plan:
+    return Plan(validate_config({"output_dir": folder / "results", "report": report, "datasets": {"a": settings}}), "a")
+
+
+def is_quick(description: str | None) -> bool:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmark itself")
+    return parser.parse_args().quick
 
 
 def heading(title: str) -> None:
@@ -106,12 +123,39 @@ def heading(title: str) -> None:
 
 
 def row(measure: str, result: str, goal: str = "", met: bool = True) -> None:
-    print(f"| {measure} | {result} | {goal}{'' if met else ' (missed)'} |", flush=True)
+    print(f"| {measure} | {result} | {goal}{'' if met else ' (**missed**)'} |", flush=True)
 
 
-def memory_rows(stages: Mapping[str, Run], size: str) -> None:
-    """Each stage's peak beside what its rule asks for."""
-    for label, each in stages.items():
-        fits = each.peak_mb < each.asked_mb <= max(4 * each.peak_mb, 1000)
-        result = f"peak {each.peak_mb:,.0f} MB, asks {each.asked_mb:,} MB"
-        row(f"`{label}` memory, {size}", result, "asks above the peak, at most 4 times it or 1 GB", fits)
+def ratio_row(
+    measure: str, ours: Run, theirs: Run, other: str, *, at_least: float | None = None, at_most: float | None = None
+) -> None:
+    """`at_least` is a goal for our speed over theirs, and `at_most` one for our time over theirs."""
+    ratio, time_text = theirs.seconds / ours.seconds, f"{ours.seconds:.3g} s"
+    if at_most:
+        row(
+            measure,
+            f"{time_text}, {1 / ratio:.2f} times as long as {other}",
+            f"at most {at_most}",
+            1 / ratio <= at_most,
+        )
+    else:
+        goal = f"at least {at_least}" if at_least else ""
+        row(measure, f"{time_text}, {ratio:.2f} times as fast as {other}", goal, ratio >= (at_least or 0))
+
+
+def memory_rows(cases: Mapping[str, Mapping[str, Run]]) -> None:
+    """Each stage's peak beside what its rule asks for, which should be above it and at most 4 times it or 1 GB."""
+    labels = list(dict.fromkeys(label for stages in cases.values() for label in stages))
+    print("\n| Peak / asked for, in MB |", *(f"`{label.partition('-')[0]}` |" for label in labels))
+    print("|---" * (1 + len(labels)) + "|")
+    for case, stages in cases.items():
+        print(
+            f"| {case} |",
+            *(f"{_memory_text(stages[label]) if label in stages else ''} |" for label in labels),
+            flush=True,
+        )
+
+
+def _memory_text(stage: Run) -> str:
+    fits = stage.peak_mb < stage.asked_mb <= max(4 * stage.peak_mb, 1000)
+    return f"{stage.peak_mb:,.0f} / {stage.asked_mb:,}{'' if fits else ' (**missed**)'}"

@@ -1,12 +1,12 @@
 """What a run with nothing to do costs, beside an empty Snakemake workflow."""
 
-import argparse
 import json
 import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.measure import Run, heading, medians, row, run, scratch
+from benchmarks.measure import Run, heading, is_quick, medians, ratio_row, row, run, scratch
+from benchmarks.synthetic import write_files
 from datakiln.core.locations import BUNDLE, SNAKEFILE
 from datakiln.pipeline.config_files import DEFAULT_CONFIG, read_config_file
 
@@ -32,14 +32,6 @@ def rerun(folder: Path) -> Run:
     return done
 
 
-def many_files(folder: Path, count: int) -> Path:
-    for number in range(count):
-        file = folder / str(number // 1000) / f"{number}.txt"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(b"x")
-    return folder
-
-
 def main(datasets: int, files: int) -> None:
     example = read_config_file(BUNDLE / DEFAULT_CONFIG)
     kinds = list(example["datasets"].values())
@@ -48,7 +40,8 @@ def main(datasets: int, files: int) -> None:
         (root / "empty").mkdir()
         (root / "empty" / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
         many = {f"set{number}": kinds[number % len(kinds)] for number in range(datasets - 1)}
-        many["files"] = {"kind": "archive", "source": str(many_files(root / "files", files))}
+        write_files(root / "files", files, 1)
+        many["files"] = {"kind": "archive", "source": str(root / "files")}
         small, large = built(root / "small", example), built(root / "large", {"datasets": many})
         contenders = {
             "empty": lambda: snakemake(root / "empty"),
@@ -63,11 +56,8 @@ def main(datasets: int, files: int) -> None:
         ("The example", "small", 1.5),
         (f"{datasets} datasets of all kinds, one a folder of {files:,} files", "large", 3),
     ):
-        ratio = runs[case].seconds / runs["empty"].seconds
-        row(label, f"{runs[case].seconds:.2f} s, {ratio:.2f} times the empty one", f"at most {goal}", ratio <= goal)
+        ratio_row(label, runs[case], runs["empty"], "that", at_most=goal)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmark itself")
-    main(*((4, 1000) if parser.parse_args().quick else (100, 100_000)))
+    main(*((4, 1000) if is_quick(__doc__) else (100, 100_000)))

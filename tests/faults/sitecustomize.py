@@ -21,7 +21,7 @@ links = []
 def is_half_way(event, arguments):
     if SCRIPT.name == "publish_version.py":
         links.extend([event] * (event == "os.link"))
-        return len(links) == 2
+        return event == "os.link" and len(links) == 2
     return event == "open" and ".partial" in str(arguments[0])
 
 

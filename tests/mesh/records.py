@@ -1,6 +1,7 @@
 """Synthetic sources in the shapes of the public datasets, written and parsed by TensorFlow alone."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,9 +25,7 @@ def example_of(arrays, pieces=1):
     for name, array in arrays.items():
         content = array.tobytes()
         cuts = [len(content) * number // pieces // array.itemsize * array.itemsize for number in range(pieces + 1)]
-        example.features.feature[name].bytes_list.value.extend(
-            content[a:b] for a, b in zip(cuts, cuts[1:], strict=False)
-        )
+        example.features.feature[name].bytes_list.value.extend(content[a:b] for a, b in pairwise(cuts))
     return example
 
 

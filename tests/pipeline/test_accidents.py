@@ -58,7 +58,7 @@ def test_a_run_killed_in_each_step_resumes_without_repeating_a_finished_stage(un
 def test_publishing_killed_over_earlier_results_leaves_no_mix_and_needs_no_rebuild(lab):
     lab.change("flow", limit=1, splits=["train", "test"])
     (lab.folder / "faults").mkdir()
-    for script in ("mesh_convert", "mesh_statistics", "mesh_meta", "select_version"):
+    for script in ("mesh_convert", "mesh_statistics", "select_version"):
         (lab.folder / "faults" / script).mkdir()
     lab.inject("kill")
     assert lab.start().wait() == -signal.SIGKILL
@@ -139,7 +139,8 @@ def test_a_failed_stage_shows_its_error_and_keeps_the_earlier_results_and_retrie
     assert "Traceback" not in output
     assert lab.published() == before
     log = max(lab.folder.glob("logs/flow/convert-test-*.log"), key=os.path.getmtime).read_text()
-    assert log.count("started") == 1
+    assert "is cut short" in log
+    assert "started" not in log
 
 
 def stored(lab, pattern):
@@ -176,12 +177,15 @@ def test_files_of_an_earlier_config_leave_even_if_the_store_was_deleted(lab):
     lab.assert_fresh()
 
 
-def test_a_published_file_that_was_written_to_is_rebuilt(lab):
+def test_a_published_file_that_was_written_to_is_kept_aside_and_rebuilt(lab):
     before = lab.published()
     with (lab.results / "flow" / "valid.h5").open("r+b") as file:
         file.write(b"overwritten")
     os.truncate(lab.results / "files" / "files.ffr", 20)
     assert lab.rerun() == {"flow/convert-valid", "files/pack"}
+    assert (lab.results / "flow" / "valid.h5.kept").read_bytes().startswith(b"overwritten")
+    for kept in list(lab.results.glob("*/*.kept")):
+        kept.unlink()
     assert lab.published() == before
 
 

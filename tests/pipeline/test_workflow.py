@@ -96,7 +96,7 @@ use rule * from kiln as kiln_*
 
 rule size:
     default_target: True
-    input: archive="results/files/files.ffr", current=rules.kiln_all.input
+    input: rules.kiln_all.input, archive="results/files/files.ffr"
     output: "size.txt"
     shell: "wc -c < {input.archive} > {output}"
 """

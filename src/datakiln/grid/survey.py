@@ -120,7 +120,7 @@ def normalizer_table(fit: Fit) -> Table:
     rows = [
         (
             name,
-            *((f"{each.center:.6g}", f"{each.scale:.6g}") if (each := fit.columns.get(name)) else ("", "")),
+            *((f"{each.center:.6g}", f"{each.scale:.6g}") if (each := fit.columns.get(name)) else ("as it is", "")),
             f"{fit.counts[name]:,}" if name in fit.counts else "",
         )
         for name in fit.channels

@@ -18,12 +18,12 @@ def split_of(name: str) -> str | None:
 
 
 def find_splits(folder: Path) -> dict[str, list[Path]]:
-    """Each split's files, `train` first."""
+    """Each split's files, `train` first and `test` last."""
     splits = defaultdict(list)
     for path in sorted(folder.iterdir()):
         if split := split_of(path.name):
             splits[split].append(path)
-    return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
+    return dict(sorted(splits.items(), key=lambda item: (item[0] != "train", item[0] == "test")))
 
 
 def in_order(split: str, files: list[Path]) -> list[Path]:

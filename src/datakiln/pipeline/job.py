@@ -56,9 +56,9 @@ def running_job(options_type: type[T]) -> Iterator[Job[T]]:
     [dataset] = arguments.config["datasets"]
     shelf = Shelf(Path(arguments.config["output_dir"]), dataset)
     entry, needs = shelf.entry(arguments.entry), map(shelf.entry, arguments.need)
-    if arguments.attempt > 1 and (failure := entry.failure()) and failure.lasting:
-        sys.exit(failure.message)
     with logging_to(arguments.log, f"{dataset} {entry.label}"):
+        if arguments.attempt > 1 and (failure := entry.failure()) and failure.lasting:
+            sys.exit(failure_text(DataError(failure.message), dataset, arguments.log))
         try:
             entry.error_file.unlink(missing_ok=True)
             plan = Plan(validate_config(arguments.config), dataset, {need.label: need.key for need in needs})

@@ -5,6 +5,7 @@ from pathlib import Path
 from textwrap import indent
 
 from datakiln.core.description import REPORT
+from datakiln.core.manifest import MANIFEST
 from datakiln.core.wording import counted, size_text
 from datakiln.pipeline.store import RECORD, Receipt, Shelf
 
@@ -21,7 +22,7 @@ class Summary:
         failures, untouched = [], 0
         for shelf in self._shelves:
             new = {file for file in _bookkeeping(shelf) if self._times.get(file) != file.stat().st_mtime_ns}
-            if shelf.published_file in new and (receipt := shelf.published()):
+            if shelf.published_file in new and (shelf.results / MANIFEST).exists() and (receipt := shelf.published()):
                 published += _published_lines(shelf, receipt, new)
             failed = [shelf.entry(file.stem).failure() for file in sorted(new) if file.suffix == ".error"]
             failures += [failure.message for failure in failed if failure]

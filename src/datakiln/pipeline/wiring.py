@@ -72,7 +72,7 @@ class Kiln:
         return str(LOGS / "{dataset}" / f"{label}-{{key}}.log")
 
     def everything(self, _: object) -> list[str]:
-        return [file for name in self.plans for file in (self.receipt(name), self.manifest(name))]
+        return [*map(self.receipt, self.plans), *map(self.manifest, self.config.datasets)]
 
     @exit_on_error()
     def receipt(self, dataset: str) -> str:
@@ -95,7 +95,7 @@ class Kiln:
         return [str(self.plans[dataset].shelf.results / REPORT)] if self.config.report else []
 
     def manifest(self, dataset: str) -> str:
-        return str(self.plans[dataset].shelf.results / MANIFEST)
+        return str(Shelf(self.config.output_dir, dataset).results / MANIFEST)
 
     def needs(self, wildcards: Wildcards) -> list[str]:
         plan, stage = self._find(wildcards)

@@ -42,7 +42,13 @@ def compress(values: Values, frames: int) -> Chunks:
 
 
 def create_split_file(path: Path, metadata: str, fields: Sequence[Field]) -> h5py.File:
-    file = h5py.File(path, "w", track_order=True, locking=False)
+    # `h5py.File(track_order=True)` would also stamp the root with the time, and no two builds would be the same.
+    creation, access = h5py.h5p.create(h5py.h5p.FILE_CREATE), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    creation.set_link_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
+    creation.set_obj_track_times(False)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V110)
+    access.set_file_locking(False, True)
+    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
     file.attrs[METADATA_ATTRIBUTE] = metadata
     file.attrs[FIELDS_ATTRIBUTE] = json.dumps({each.name: {"kind": each.kind, "shape": each.shape} for each in fields})
     return file
