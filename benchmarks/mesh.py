@@ -1,5 +1,6 @@
 """Converting a cylinder_flow-shaped split, and drawing samples from it."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -31,6 +32,7 @@ SAMPLES = 2000
 
 def afresh(out: Path, *command: object) -> Run:
     out.unlink(missing_ok=True)
+    os.sync()
     return run([*command, out])
 
 

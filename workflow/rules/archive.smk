@@ -8,7 +8,7 @@ rule archive_pack:
         kiln.log_pattern(),
     conda:
         ENVIRONMENT
-    threads: 1
+    threads: 2
     resources:
         mem_mb=kiln.mem_mb,
         runtime=kiln.runtime,

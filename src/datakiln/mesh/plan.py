@@ -118,8 +118,10 @@ def _check_exports(exports: Sequence[str], metadata: Metadata, kept: Sequence[Fi
 
 
 def _convert_cost(file: Path, options: ConvertOptions, work: Workload) -> Cost:
-    # Each thread holds a record, protobuf's copy of it, and its fields. Records may be twice the first one's size.
-    memory = 2 * _first_record_size(file) * (3 * work.threads + 2) + (1.5e9 if options.tensorflow else 0)
+    # Each thread holds several copies of a record, and records may be twice the first one's size.
+    memory = 2 * _first_record_size(file) * (5 * work.threads if options.gzip else 8) + (
+        1.5e9 if options.tensorflow else 0
+    )
     return Cost.of(memory=memory, traffic=work.size * (5 if options.tiled else 2))
 
 

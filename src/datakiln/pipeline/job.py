@@ -27,6 +27,8 @@ from datakiln.pipeline.store import SOURCE_LIST, Failure, Record, Shelf, write_j
 
 # Room for a record and a few small files. Stages that write more ask for more.
 LEAST_FREE_BYTES = 1 << 20
+# A thread that returns from a short library call waits this long for the interpreter. Python's default is 5 ms.
+SWITCH_SECONDS = 5e-5
 
 T = TypeVar("T")
 
@@ -53,6 +55,7 @@ class Job(Generic[T]):
 def running_job(options_type: type[T]) -> Iterator[Job[T]]:
     """Yield the job that the command line describes. Any failure ends the process with a message."""
     arguments = _parse_arguments()
+    sys.setswitchinterval(SWITCH_SECONDS)
     [dataset] = arguments.config["datasets"]
     shelf = Shelf(Path(arguments.config["output_dir"]), dataset)
     entry, needs = shelf.entry(arguments.entry), map(shelf.entry, arguments.need)

@@ -5,6 +5,7 @@ import pickle
 from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,12 +44,13 @@ def _write_archive(folder: Path, states: Sequence[FileState], out: Path) -> None
     tree = _encode_tree(states)
     sizes = [*(member.size for member in members), len(tree)]
     require_space(out.parent, header_size(len(sizes)) + sum(sizes))
-    with out.open("wb") as file:
+    with out.open("wb") as file, ThreadPoolExecutor(1) as writer:
         file.seek(header_size(len(sizes)))
-        copier = _Copier(file, Progress("packing", sum(sizes)))
+        copier = _Copier(file, writer, Progress("packing", sum(sizes)))
         prefix = os.path.join(folder, "")
         checksums = array("I", [copier.copy(prefix + name, size, mtime_ns) for name, size, mtime_ns in members])
         copier.flush()
+        copier.wait()
         file.write(tree)
         checksums.append(crc32(tree))
         file.seek(0)
@@ -71,11 +73,12 @@ def _encode_tree(states: Sequence[FileState]) -> bytes:
 
 
 class _Copier:
-    """Reads members straight into one block, so that small ones share a write and a huge one needs no more memory."""
+    """Reads members straight into a block, so that small ones share a write and a huge one needs no more memory."""
 
-    def __init__(self, out: BinaryIO, progress: Progress) -> None:
-        self._out, self._progress = out, progress
-        self._block = memoryview(bytearray(BLOCK_BYTES))
+    def __init__(self, out: BinaryIO, writer: Executor, progress: Progress) -> None:
+        self._out, self._writer, self._progress = out, writer, progress
+        self._block, self._spare = memoryview(bytearray(BLOCK_BYTES)), memoryview(bytearray(BLOCK_BYTES))
+        self._writing: Future[None] | None = None
         self._filled = 0
 
     def copy(self, path: str, size: int, mtime_ns: int) -> int:
@@ -103,8 +106,17 @@ class _Copier:
         return checksum
 
     def flush(self) -> None:
+        """Hand the block to the writing thread, and go on in the other once that is written."""
+        self.wait()
+        self._writing = self._writer.submit(self._write, self._block[: self._filled])
+        self._block, self._spare, self._filled = self._spare, self._block, 0
+
+    def wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write(self, block: memoryview) -> None:
         start = self._out.tell()
-        self._out.write(self._block[: self._filled])
-        start_writeback(self._out.fileno(), start, self._filled)
-        self._progress.advance(self._filled)
-        self._filled = 0
+        self._out.write(block)
+        start_writeback(self._out.fileno(), start, len(block))
+        self._progress.advance(len(block))

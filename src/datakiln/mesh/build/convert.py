@@ -87,7 +87,9 @@ def _prepare_all(files: Sequence[Path], options: ConvertOptions, threads: int) -
         chunks = {each.field.name: compress(each, trajectory.frames) for each in to_compress}
         return _Prepared(record.file, record.number, record.span, trajectory, chunks, oddities(trajectory))
 
-    return ordered_map(prepare, islice(chain.from_iterable(map(read, files)), options.limit), threads)
+    # Without compression, two threads keep the writer busy, and each one more would only hold another record.
+    workers = threads if options.gzip else min(threads, 2)
+    return ordered_map(prepare, islice(chain.from_iterable(map(read, files)), options.limit), workers)
 
 
 class _Notes:

@@ -18,6 +18,7 @@ from datakiln.mesh.layout import FIELDS_ATTRIBUTE, FRAMES_ATTRIBUTE, METADATA_AT
 from datakiln.mesh.metadata import Field
 
 TILE_BYTES = 1 << 22
+METADATA_CACHE_BYTES = 1 << 16
 # Up to so many frames, a virtual field maps each one. Beyond, it maps blocks of frames, which opens and reads faster.
 MOST_DIRECT_MAPPINGS = 16
 
@@ -48,6 +49,10 @@ def create_split_file(path: Path, metadata: str, fields: Sequence[Field]) -> h5p
     creation.set_obj_track_times(False)
     access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V110)
     access.set_file_locking(False, True)
+    # Nothing is read back, and a cached virtual dataset takes many times the memory that HDF5 counts for it.
+    cache = access.get_mdc_config()
+    cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
+    access.set_mdc_config(cache)
     file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
     file.attrs[METADATA_ATTRIBUTE] = metadata
     file.attrs[FIELDS_ATTRIBUTE] = json.dumps({each.name: {"kind": each.kind, "shape": each.shape} for each in fields})
