@@ -7,6 +7,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, SupportsIndex
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from datakiln.archive.layout import SUFFIX
 from datakiln.archive.read.records import Record, RecordFile
 from datakiln.core.errors import DataError
+from datakiln.core.manifest import NoManifestError, read_manifest
 
 PathName = str | os.PathLike[str]
 
@@ -35,6 +37,10 @@ def archive_files(names: PathName | Sequence[PathName]) -> list[Path]:
         path.stat()
         if not path.name.endswith(SUFFIX):
             raise DataError(f"{path} is not named as an FFRecord file is.\nName a file that ends in {SUFFIX}.")
+    # An archive is whole by itself and needs no manifest, but one that a newer datakiln published is refused.
+    if paths[0].stem == paths[0].parent.name:
+        with suppress(NoManifestError, OSError):
+            read_manifest(paths[0].parent)
     return paths
 
 

@@ -50,11 +50,12 @@ def choose_channels(grid: Grid, options: FitOptions) -> tuple[list[str], list[st
 
 def _channel_name(grid: Grid, name: str) -> str:
     """A coordinate goes by its own name, whatever the source or the config calls it."""
+    if folded(name) in COORDINATES:
+        return folded(name)
     found = grid.table.parts[0].columns.coordinates
     for role in COORDINATES:
-        if folded(name) in (role, folded(found.get(role, role))) or (
-            folded(name) in USUAL_NAMES[role] and not grid.table.holders(name)
-        ):
+        usual = folded(name) in USUAL_NAMES[role] and not grid.table.holders(name)
+        if usual or folded(name) == folded(found.get(role, role)):
             return role
     return name.strip()
 
