@@ -1,8 +1,15 @@
 import shutil
+from pathlib import Path
 
+import iris_sample_data
+import pandas as pd
+import pytest
 import yaml
 
+from tests.lab import sea_table
 from tests.project import EXAMPLE, Project
+
+IRIS = Path(iris_sample_data.path)
 
 
 def test_a_source_of_each_kind_builds_with_no_edit(unbuilt_lab):
@@ -22,6 +29,35 @@ def test_a_source_of_each_kind_builds_with_no_edit(unbuilt_lab):
     work.snakefile = work.folder / "Snakefile"
     work.snakemake()
     assert [work.manifest(name)["kind"] for name in datasets] == ["mesh", "grid", "archive"]
+
+
+@pytest.mark.parametrize(
+    ("source", "step", "target"),
+    [
+        ("product", "month", "sst"),
+        ("sea.csv", "month", "pco2"),
+        (IRIS / "E1_north_america.nc", "year", "air_temperature"),
+    ],
+)
+def test_gridded_files_as_they_ship_build_with_no_edit(project, source, step, target):
+    table = sea_table().to_pandas()
+    table.to_csv(project.folder / "sea.csv", sep=";", decimal=",")
+    (project.folder / "product").mkdir()
+    table["time"] = pd.to_datetime(table[["year", "month"]].assign(day=1))
+    for year, rows in table.groupby("year"):
+        rows.set_index(["time", "latitude", "longitude"])[["sst", "sss"]].to_xarray().to_netcdf(
+            project.folder / f"product/{year}.nc"
+        )
+    assert "Warning" not in project.datakiln("init", "work", source)
+    work = Project(project.folder / "work")
+    [(name, settings)] = yaml.safe_load(work.config_file.read_text())["datasets"].items()
+    assert (settings["time_step"], settings["target"], list(settings["splits"])) == (
+        step,
+        target,
+        ["train", "valid", "test"],
+    )
+    work.build()
+    assert work.warnings(name) == []
 
 
 def test_a_source_inside_the_working_folder_is_named_relative_to_it(unbuilt_lab):

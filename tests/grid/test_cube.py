@@ -73,6 +73,11 @@ def test_absent_meridians_and_parallels_are_filled_in(sea):
     assert_close(sea.build(table).cube(), plain_cube(table, TRAIN, axes=([0.5, 1.5, 2.5, 3.5], range(10, 15))))
 
 
+def test_a_region_that_its_convention_cuts_in_two_is_warned_of(sea):
+    assert sea.build(table_of(longitudes=(0, 1, 358, 359))).cube().shape[1] == 360
+    assert "no longitude between 1 and 358" in sea.warnings
+
+
 def test_a_duplicate_row_is_named_with_the_count(sea):
     table = table_of()
     for source in (

@@ -1,5 +1,6 @@
 """NetCDF sources, and the real temperatures of the example, against xarray."""
 
+import gzip
 import os
 from pathlib import Path
 
@@ -101,6 +102,44 @@ def test_a_mean_stamped_with_the_end_of_its_month_counts_for_that_month(sea):
     dataset.time.attrs.update(units="days since 2000-01-01", bounds="bounds")
     assert_close(built(sea, dataset).cube()[..., -1], as_channel(dataset.pco2[:24]))
     assert "stamps each interval with its end" in sea.warnings
+
+
+@pytest.mark.parametrize(
+    ("attributes", "encoding"),
+    [
+        ({"valid_range": [17.0, 22.0]}, {}),
+        ({"valid_min": 17.0}, {}),
+        (
+            {"valid_range": np.int16([-300, 200])},
+            {"dtype": "i2", "scale_factor": 0.01, "add_offset": 20, "_FillValue": -9999},
+        ),
+    ],
+)
+def test_values_outside_the_valid_range_are_missing_as_netcdf4_reads_them(sea, attributes, encoding):
+    dataset = product(latitudes=(0.0, 1.0, 2.0))
+    dataset.pco2.attrs.update(attributes)
+    cube = built(sea, dataset, {"pco2": encoding}).cube()
+    with netCDF4.Dataset(sea.project.folder / "a.nc") as file:
+        assert_close(cube[..., -1], file["pco2"][:24].filled(np.nan).transpose(1, 2, 0).astype("f4"))
+    assert "`pco2` has values outside its valid range, 17 to" in sea.warnings
+
+
+def test_files_without_a_time_axis_count_for_the_time_that_they_say_they_cover(sea):
+    dataset = product()
+    for step, start in enumerate(dataset.indexes["time"]):
+        ends = {
+            "time_coverage_start": start - pd.Timedelta(hours=1),
+            "time_coverage_end": start + pd.Timedelta(days=31),
+        }
+        dataset.isel(time=step, drop=True).assign_attrs({key: f"{end:%FT%T}Z" for key, end in ends.items()}).to_netcdf(
+            sea.project.folder / f"{step}.nc"
+        )
+    assert_close(sea.build("*.nc", norm_columns=[]).cube()[..., -1], as_channel(dataset.pco2[:24]))
+
+
+def test_a_compressed_file_is_said_to_be(sea):
+    (sea.project.folder / "a.nc.gz").write_bytes(gzip.compress(bytes(product().to_netcdf())))
+    assert "gunzip" in sea.refusal("a.nc.gz")
 
 
 def test_one_file_for_each_variable_and_year_or_month(sea):

@@ -33,8 +33,14 @@ def test_changing_a_setting_of_a_frozen_dataset_is_an_error(lab):
         lab.build()
 
 
-def test_a_frozen_dataset_must_be_whole(lab):
+def test_a_frozen_dataset_is_restored_from_the_store_or_else_must_be_whole(lab):
+    before = lab.published()
     lab.change("flow", frozen=True)
+    shutil.rmtree(lab.data / "flow")
+    shutil.rmtree(lab.results / "flow")
+    lab.assert_idle()
+    assert lab.published() == before
+    shutil.rmtree(lab.results / ".store" / "flow")
     (lab.results / "flow" / "test.h5").unlink()
     with pytest.raises(DataError, match=r"flow: it is frozen, but results/flow/test\.h5 is missing"):
         lab.build()

@@ -1,5 +1,6 @@
 """`datakiln init`."""
 
+import glob
 import itertools
 import os
 import re
@@ -93,7 +94,11 @@ def _suggestions(source: Path, folder: Path) -> list[Suggestion]:
     written = place.relative_to(base) if place.is_relative_to(base) else place
     for kind in KINDS:
         if (settings := surveyor(kind).suggest(source)) is not None:
-            return [Suggestion("kind", kind), Suggestion("source", str(written)), *settings]
+            named = Suggestion("source", str(written))
+            if settings and settings[0].key == "source":
+                inside, *settings = settings
+                named = Suggestion("source", f"{glob.escape(str(written))}/{inside.value}", inside.comment)
+            return [Suggestion("kind", kind), named, *settings]
     raise unknown_source(source)
 
 

@@ -35,12 +35,21 @@ def format_of(path: Path) -> Format | None:
     with path.open("rb") as file:
         start = file.read(8)
     marked = next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
-    return marked or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    named = _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    if start.startswith(b"\x1f\x8b") and named not in (None, "csv"):
+        raise DataError(f"{path} is compressed with gzip.\nUnpack it with `gunzip` first.")
+    return marked or named
 
 
 def matches(pattern: Path) -> list[Path]:
     """A name that exists is taken as it is, even if it holds `[` or `*`."""
     return [pattern] if pattern.exists() else sorted(map(Path, glob.glob(str(pattern), recursive=True)))
+
+
+def pattern_inside(folder: Path) -> str | None:
+    """Such as `*.nc`, for a folder that holds nothing but one kind of binary table."""
+    suffixes = {path.suffix for path in folder.iterdir() if not path.name.startswith(".")}
+    return f"*{suffixes.pop()}" if len(suffixes) == 1 and _SUFFIXES.get(min(suffixes).lower(), "csv") != "csv" else None
 
 
 def find_sources(source: Path | Sequence[Path]) -> tuple[Source, ...]:

@@ -1,7 +1,9 @@
 """Describing tables and their results, and guessing a config for a table."""
 
+import glob
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import pairwise
@@ -16,7 +18,7 @@ from datakiln.core.errors import DataError, prefixed
 from datakiln.core.manifest import read_manifest
 from datakiln.grid.axes import Axis
 from datakiln.grid.build.snapping import Tally
-from datakiln.grid.files import NO_NETCDF, format_of, matches
+from datakiln.grid.files import NO_NETCDF, format_of, matches, pattern_inside
 from datakiln.grid.layout import COORDINATE_CHANNELS, META_FILE, NORMALIZER_FILE, TimeStep
 from datakiln.grid.names import folded
 from datakiln.grid.read.split_files import read_meta, split_files
@@ -38,6 +40,9 @@ class _Outline:
     names: dict[str, str] = field(default_factory=dict)
     """Of the numeric columns, by their folded names."""
     left_out: list[str] = field(default_factory=list)
+    """Variables with several values for each cell and time."""
+    main: str | None = None
+    """A NetCDF product's first variable, which the others usually qualify."""
     dates: set[tuple[int, ...]] = field(default_factory=set)
     places: dict[str, Tally] = field(default_factory=lambda: dict.fromkeys(("latitude", "longitude"), Tally.merged([])))
 
@@ -53,17 +58,26 @@ class _Outline:
 
 
 def suggest(source: Path) -> list[Suggestion] | None:
+    if source.is_dir() and (pattern := pattern_inside(source)):
+        with suppress(DataError):  # Files that make no grid can still be packed.
+            settings = suggest(Path(glob.escape(str(source)), pattern)) or []
+            return [
+                Suggestion("source", pattern, "to pack the files instead, name their folder, with `kind: archive`"),
+                *settings,
+            ]
     if (outline := _outline(source)) is None:
         return None
     if not (names := list(outline.names.values())):
         raise DataError(f"{source} has no column of numbers with one value for each cell and time.")
-    target = next((name for likely in LIKELY_TARGETS for name in names if likely in folded(name)), names[-1])
+    target = next(
+        (name for likely in LIKELY_TARGETS for name in names if likely in folded(name)), outline.main or names[-1]
+    )
     step, splits = outline.time_step, _splits(sorted({date[0] for date in outline.dates}))
     train_steps = {
         date[: len(COORDINATE_CHANNELS[step]) - 2] for date in outline.dates if date[0] <= splits["train"][1]
     }
     shortest = min(len(outline.axis(role)) for role in outline.places)
-    left_out = f"; {', '.join(outline.left_out)} cannot be one" if outline.left_out else ""
+    left_out = f"; not {', '.join(outline.left_out)}, with several depths or the like" if outline.left_out else ""
     return [
         *([Suggestion("coordinates", outline.coordinates)] if outline.coordinates else []),
         Suggestion("time_step", step),
@@ -91,7 +105,7 @@ def describe(path: Path) -> list[Table] | None:
         *((f"{role}s", outline.axis(role).text()) for role in outline.places),
         ("times", f"{len(outline.dates):,} from {first} to {last}, by {outline.time_step}"),
         ("channels", ", ".join(outline.names.values())),
-        *([("cannot be channels", ", ".join(outline.left_out))] if outline.left_out else []),
+        *([("with several depths or the like", ", ".join(outline.left_out))] if outline.left_out else []),
     ]
     return [Table("Gridded data", rows)]
 
@@ -177,9 +191,13 @@ def _add_file(outline: _Outline, path: Path) -> None:
     dates = np.column_stack(list(Rows(columns, times, day_first, lambda: 0).dates(clock).values()))
     outline.dates |= {(*map(int, date), 0, 0)[:3] for date in dates[np.isfinite(dates).all(axis=1)]}
     usable = [name for name in columns.numeric if name not in notes.texts]
-    outline.left_out += [name for name in usable if name in notes.faults and notes.coordinates]
+    outline.left_out += [
+        name for name in usable if name in notes.faults and notes.coordinates and name not in outline.left_out
+    ]
     outline.names |= {folded(name): name.strip() for name in usable if name not in outline.left_out}
-    if not notes.coordinates:
+    if notes.coordinates:
+        outline.main = outline.main or next(iter(outline.names.values()), None)
+    else:
         needed = {role: found[role] for role in ("latitude", "longitude")} | columns.time_columns(
             outline.time_step if outline.dates else "year"
         )

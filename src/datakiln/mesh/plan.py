@@ -80,8 +80,10 @@ def _chosen_splits(dataset: Dataset[MeshSettings]) -> dict[str, list[Path]]:
         raise missing_source(f"{folder} holds no file named <split>.tfrecord.")
     published = sorted(name.removesuffix(".h5") for name in dataset.published if name.endswith(".h5"))
     for split in asked or published:
+        if split not in found and split not in published:
+            raise DataError(f"{folder} holds no {split}.tfrecord. {did_you_mean(split, found)}")
         if split not in found:
-            hint = did_you_mean(split, found) if asked else f"To drop that split, set `splits: [{', '.join(found)}]`."
+            hint = f"To drop that split, set `splits: [{', '.join(found)}]`."
             raise missing_source(f"{folder} holds no {split}.tfrecord. {hint}")
     chosen = {split: in_order(split, files) for split, files in found.items() if not asked or split in asked}
     for split, files in chosen.items():

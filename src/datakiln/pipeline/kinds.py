@@ -27,7 +27,7 @@ class Surveyor(Protocol):
     """`datakiln.<kind>.survey`. Where it may return None, that means that the path is not of this kind."""
 
     def suggest(self, source: Path) -> Sequence[Suggestion] | None:
-        """The settings, besides `kind` and `source`, that build `source` as it is."""
+        """The settings that build `source` as it is. A first one named `source` is a pattern inside that folder."""
 
     def describe(self, path: Path) -> Sequence[Table] | None:
         """Describe a source, or a single file of a source or a result."""

@@ -57,11 +57,11 @@ def publish(shelf: Shelf, key: str) -> None:
     (shelf.results / MANIFEST).unlink(missing_ok=True)
     if earlier := shelf.published():
         for name in earlier.manifest.files.keys() - receipt.links.keys():
-            if _holds(shelf, earlier, name):
+            if holds(shelf, earlier, name):
                 _remove(shelf.results, name)
     write_json(shelf.published_file, asdict(receipt))
     for name, link in receipt.links.items():
-        _link(shelf.folder / link, shelf.results / name)
+        link_file(shelf.folder / link, shelf.results / name)
     sync(shelf.results)
     write_json(shelf.results / MANIFEST, receipt.manifest.to_json())
 
@@ -93,11 +93,11 @@ def _clear_the_way(shelf: Shelf, receipt: Receipt) -> None:
             earlier = Receipt("", [], {}, manifest)
             write_json(shelf.published_file, asdict(earlier))
     for name in receipt.links:
-        if not (earlier and _holds(shelf, earlier, name)) and not _holds(shelf, receipt, name):
+        if not (earlier and holds(shelf, earlier, name)) and not holds(shelf, receipt, name):
             _set_aside(shelf.results / name)
 
 
-def _holds(shelf: Shelf, receipt: Receipt, name: str) -> bool:
+def holds(shelf: Shelf, receipt: Receipt, name: str) -> bool:
     """Whether the result folder's file of that name is the one that `receipt` put there."""
     path, expected = shelf.results / name, receipt.manifest.files.get(name)
     if expected is None or path.is_symlink() or not path.is_file():
@@ -122,7 +122,7 @@ def _remove(results: Path, name: str) -> None:
             (results / folder).rmdir()
 
 
-def _link(stored: Path, path: Path) -> None:
+def link_file(stored: Path, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     try:

@@ -16,7 +16,7 @@ from datakiln.pipeline.commands import publish_command, select_command, stage_co
 from datakiln.pipeline.config import Config, validate_config
 from datakiln.pipeline.config_files import gather_config
 from datakiln.pipeline.console import exit_on_error
-from datakiln.pipeline.frozen import check_frozen
+from datakiln.pipeline.frozen import check_frozen, restore_frozen
 from datakiln.pipeline.plan import CHANGED_AFTER_PLANNING, Plan
 from datakiln.pipeline.store import LOGS, Shelf
 from datakiln.pipeline.summary import Summary
@@ -34,6 +34,7 @@ def make_plans(config: Config) -> dict[str, Plan]:
     for name, settings in config.datasets.items():
         try:
             if settings.frozen:
+                restore_frozen(config, name)
                 check_frozen(config, name)
             else:
                 plans[name] = Plan(config, name)
@@ -120,6 +121,7 @@ class Kiln:
         return attempt
 
     def start(self) -> None:
+        LOGS.mkdir(exist_ok=True)  # A scheduler that is told to write there fails the job if it is absent.
         self._summary = Summary([plan.shelf for plan in self.plans.values()])
 
     def summary(self) -> str:

@@ -48,8 +48,8 @@ def fit_table(grid: Grid, options: FitOptions, *, threads: int, split: str = "tr
         progress.advance(1)
     for name in normalized:
         if measured[name].spread < LEAST_SCALE:
-            remedy = "Set `scaler: standard`, or leave" if options.scaler == "robust" else "Leave"
-            warn(f"`{name}` has no spread in {split}, so it is only shifted. {remedy} it out of `norm_columns`.")
+            remedy = "Set `scaler: standard` if it varies at all, or leave" if options.scaler == "robust" else "Leave"
+            warn(f"`{name}` has no spread in {split}, so it is only shifted. {remedy} it out of `columns`.")
     return Fit(
         channels=tuple(channels),
         scaler=options.scaler,
@@ -123,7 +123,8 @@ class _Columns:
         if not count:
             raise DataError(
                 f"`{channel}` has no value from {options.years[0]} to {options.years[1]}, the years of the fit.\n"
-                "Leave it out with `columns`, or choose other years for `train`."
+                f"{'Correct `target`' if channel == options.target else 'Leave it out with `columns`'}, "
+                "or choose other years for `train`."
             )
         values[:count].sort()
         return values, count

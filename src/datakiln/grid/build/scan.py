@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.progress import Progress
@@ -71,6 +72,8 @@ def scan_table(table: Table, options: ScanOptions, *, threads: int) -> Grid:
             check_for_slips(role, axes[role], len(times.values))
         values = [each.values if options.as_found else completed(role, each.values) for role, each in axes.items()]
         check_size(len(values[0]), len(values[1]), 1, 1)
+    if not options.as_found:
+        _warn_of_a_cut_region(axes["longitude"].values)
     if np.abs(values[0]).max() > 90 + SNAP:
         warn(f"the latitudes run from {values[0][0]:g} to {values[0][-1]:g}. Are they swapped with the longitudes?")
     return Grid(table, Axis(values[0]), Axis(values[1], wraps), timeline, contents)
@@ -143,6 +146,16 @@ def _check_for_stray_years(times: Tally, timeline: Timeline) -> None:
         raise DataError(
             f"{when} is in only {counted(times.counts[stray], 'row')}, far from the others ({first} to {last}).\n"
             "Correct the year, or remove the row."
+        )
+
+
+def _warn_of_a_cut_region(longitudes: NDArray[np.float64]) -> None:
+    gaps = np.diff(longitudes)
+    if len(gaps) > 1 and gaps.max() > 180:
+        west, east = longitudes[np.argmax(gaps) :][:2]
+        warn(
+            f"there is no longitude between {west:g} and {east:g}, so the region lies at both ends of its axis. "
+            f"To keep it in one piece, give longitudes as {'0 to 360' if longitudes[0] < 0 else '-180 to 180'}."
         )
 
 

@@ -3,12 +3,12 @@
 import glob
 import itertools
 import re
-import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -22,12 +22,20 @@ from datakiln.grid.table.table import BATCH_ROWS
 
 MOST_TITLE_ROWS = 200
 
-# Everything is text, because DuckDB would settle 03/04/2001 by a guess, and take a column with one slip for text.
-# `#` starts no comment, since spreadsheets write `#N/A`.
-_QUERY = """
-    FROM read_csv(?, header = false, all_varchar = true, comment = '', hive_partitioning = false, buffer_size = 4194304)
-"""
-_EVEN_ROWS = "Save it as UTF-8, with the same number of fields in each row and nothing below the table."
+_READING: dict[str, Any] = {
+    # DuckDB would settle 03/04/2001 by a guess, and take a column with one slip for text.
+    "all_varchar": True,
+    "header": False,
+    # Spreadsheets write `#N/A`.
+    "comment": "",
+    # Null then means that a row ends early, as a title does, and an empty field stays empty.
+    "null_padding": True,
+    "na_values": "\x01",
+    "parallel": False,
+    "hive_partitioning": False,
+    "buffer_size": 1 << 22,
+}
+_EVEN_ROWS = "Save it as UTF-8, with one kind of line end, as many fields in each row, and nothing below the table."
 _GROUPED_NUMBER = re.compile(r"\s*[-+]?(\d{1,3}([,.' \u00a0\u202f]\d{3})+([.,]\d+)?|\d+[.,]\d+)\s*")
 
 
@@ -36,15 +44,15 @@ def csv_batches(path: Path, chosen: Mapping[str, str], notes: Notes) -> Iterator
     texts = _text_batches(path)
     top = next(texts)
     with prefixed(path):
-        first, coordinates = _below_header(top, chosen)
-    names = first.schema.names
+        first, names, coordinates = _below_header(top, chosen)
     as_text = {coordinates.get("time"), coordinates.get("month")}
-    comma = has_decimal_commas(each for name, each in zip(names, first.columns, strict=True) if name not in as_text)
+    comma = has_decimal_commas(each for name, each in zip(names, first.columns, strict=False) if name not in as_text)
     good: Counter[str] = Counter()
     bad: Counter[str] = Counter()
     examples, rows = {}, 0
     for batch in itertools.chain([first], texts):
-        batch = _without_empty_rows(batch.rename_columns(names))
+        with prefixed(path):
+            batch = _whole_rows(batch, len(names))
         columns = []
         for name, column in zip(names, batch.columns, strict=True):
             if name in as_text:
@@ -71,9 +79,8 @@ def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
     settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
     try:
         with duckdb.connect(config={**settings, "temp_directory": ""}) as database:
-            reader: pa.RecordBatchReader = database.execute(
-                _QUERY, [glob.escape(str(path.absolute()))]
-            ).to_arrow_reader(BATCH_ROWS)
+            relation = database.read_csv(glob.escape(str(path.absolute())), **_READING)
+            reader: pa.RecordBatchReader = relation.to_arrow_reader(BATCH_ROWS)
             yield next(iter(reader), None) or pa.RecordBatch.from_pylist([], reader.schema)
             yield from reader
     except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -81,42 +88,41 @@ def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
         raise DataError(f"{path} cannot be read as CSV: {reason or error!s:.300}\n{_EVEN_ROWS}") from None
 
 
-def _below_header(batch: pa.RecordBatch, chosen: Mapping[str, str]) -> tuple[pa.RecordBatch, dict[str, str]]:
+def _below_header(batch: pa.RecordBatch, chosen: Mapping[str, str]) -> tuple[pa.RecordBatch, list[str], dict[str, str]]:
     """The header is the first row that names a latitude and a longitude."""
-    if batch.num_columns == 1 and batch.num_rows:
-        raise _uneven_rows(batch[0].drop_null().to_pylist())
-    top = [[(cell or "").strip() for cell in row.values()] for row in batch.slice(0, MOST_TITLE_ROWS).to_pylist()]
+    rows = batch.slice(0, MOST_TITLE_ROWS).to_pylist()
+    top = [[cell.strip() for cell in row.values() if cell is not None] for row in rows]
     for number, names in enumerate(top):
         with suppress(DataError):
             if find_coordinates(set(names), chosen).keys() >= {"latitude", "longitude"}:
                 names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
                 coordinates = find_coordinates(set(names), chosen)
                 # ERDDAP and others put a row of units under the header.
-                below = dict(zip(names, top[number + 1], strict=True)) if number + 1 < len(top) else {}
+                below = dict(zip(names, top[number + 1], strict=False)) if number + 1 < len(top) else {}
                 units = below and not any(
-                    re.match(r"\W*\d", below[coordinates[role]]) for role in ("latitude", "longitude")
+                    re.match(r"\W*\d", below.get(coordinates[role], "")) for role in ("latitude", "longitude")
                 )
-                return batch.slice(number + 1 + bool(units)).rename_columns(names), coordinates
+                return batch.slice(number + 1 + bool(units)), names, coordinates
     likeliest = max(top, key=lambda row: sum(bool(re.match(r"[^\W\d]", cell)) for cell in row), default=[])
-    if not any(re.match(r"[^\W\d]", cell) for cell in likeliest):
-        raise DataError("no header was found.\nName the columns in a row above the data.")
+    if len(likeliest) < 2 or not any(re.match(r"[^\W\d]", cell) for cell in likeliest):
+        raise DataError("no header was found.\nName the columns in a row above the data, between commas or tabs.")
     raise missing_coordinate(
         "longitude" if "latitude" in find_coordinates(likeliest, chosen) else "latitude", likeliest
     )
 
 
-def _uneven_rows(lines: list[str]) -> DataError:
-    """Where no separator gives each row as many fields, DuckDB takes whole lines for one column."""
-    separator = max(",;\t|", key="".join(lines).count)
-    fields = [line.count(separator) + 1 for line in lines]
-    usual = statistics.mode(fields or [1])
-    for row in range(fields.index(usual) if usual > 1 else len(lines), len(lines)):
-        if fields[row] != usual:
-            return DataError(f"the row {lines[row]!r:.100} has {fields[row]} of {usual} fields.\n{_EVEN_ROWS}")
-    return DataError(f"no separator was found. Use commas, semicolons or tabs.\n{_EVEN_ROWS}")
+def _whole_rows(batch: pa.RecordBatch, fields: int) -> pa.RecordBatch:
+    """Without empty rows. A row with fewer or more fields than the header may have its values in the wrong columns."""
 
+    def blank(column: pa.Array) -> pa.Array:
+        return pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
 
-def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    if not all(column.null_count for column in batch.columns):
-        return batch
-    return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
+    if blank(batch[fields - 1]).true_count and blank(batch[0]).true_count:
+        batch = batch.filter(pc.invert(reduce(pc.and_, map(blank, batch.columns))))
+    # An empty field more is harmless where every row ends in a separator.
+    extra = (each.is_valid() if each.null_count else pc.invert(blank(each)) for each in batch.columns[fields:])
+    uneven = reduce(pc.or_, extra, batch[fields - 1].is_null())
+    for row in batch.filter(uneven).slice(0, 1).to_pylist():
+        cells = [cell for cell in row.values() if cell is not None]
+        raise DataError(f"the row {' '.join(cells)!r:.100} has {len(cells)} of {fields} fields.\n{_EVEN_ROWS}")
+    return batch.select(range(fields))

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import cftime
-import netCDF4
 import numpy as np
 import pyarrow as pa
 import xarray as xr
@@ -18,8 +16,9 @@ from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.grid.layout import COORDINATES, check_size
 from datakiln.grid.names import find_coordinates, missing_coordinate
 from datakiln.grid.table.columns import Notes
+from datakiln.grid.table.netcdf_length import check_length
+from datakiln.grid.table.netcdf_times import covered_date, dates_of
 from datakiln.grid.table.table import BATCH_ROWS, reading
-from datakiln.grid.timeline import CALENDARS
 
 BLOCK_VALUES = 1 << 23
 
@@ -31,13 +30,13 @@ def netcdf_batches(path: Path, chosen: Mapping[str, str], notes: Notes, outline:
     options: dict[str, Any] = {"engine": "netcdf4", "decode_times": False, "decode_timedelta": False, "cache": False}
     with reading(path, "NetCDF", RuntimeError), xr.open_dataset(path.absolute(), **options) as opened:
         with prefixed(path):
-            _check_length(path)
+            check_length(path)
             dataset, names = _with_three_axes(opened, chosen)
             dimensions = [str(dataset[names[role]].dims[0]) for role in _CF_UNITS]
             latitudes, longitudes, steps = (dataset.sizes[name] for name in dimensions)
             variables = _variables(dataset, dimensions, notes)
             check_size(latitudes, longitudes, steps, len(variables))
-            times = _dates(dataset, names["time"], notes, path.name)
+            times = dates_of(dataset, names["time"], notes)
         places = {role: dataset[names[role]].values for role in ("latitude", "longitude")}
         notes.coordinates = {name: name for name in (*times, *places)}
         order = [dimensions[2], *dimensions[:2]]
@@ -52,30 +51,8 @@ def netcdf_batches(path: Path, chosen: Mapping[str, str], notes: Notes, outline:
             columns |= {"latitude": places["latitude"][block[1], None], "longitude": places["longitude"][block[2]]}
             for name, variable in variables.items():
                 columns[name] = _read_block(variable, dict(zip(order, block, strict=True)), name in notes.faults)
+                columns[name] = _only_valid(name, variable, columns[name])
             yield from _batches_of(columns)
-
-
-def _check_length(path: Path) -> None:
-    """The classic formats read as zeros past the end of a file that was cut short, so add up what must be there."""
-    with netCDF4.Dataset(path.absolute()) as file:
-        if not file.data_model.startswith("NETCDF3"):
-            return
-        word = 8 if file.data_model == "NETCDF3_64BIT_DATA" else 4
-        offset = 4 if file.data_model == "NETCDF3_CLASSIC" else 8
-
-        def counted_size(content: Any) -> int:
-            size = len(content) if isinstance(content, str) else np.asarray(content).nbytes
-            return word + size + -size % 4
-
-        def attributes_size(owner: Any) -> int:
-            return 4 + word + sum(counted_size(key) + 4 + counted_size(each) for key, each in vars(owner).items())
-
-        needed = 3 * (4 + word) + sum(counted_size(name) + word for name in file.dimensions) + attributes_size(file)
-        for name, variable in file.variables.items():
-            needed += counted_size(name) + word * (2 + variable.ndim) + attributes_size(variable) + 4 + offset
-            needed += math.prod(variable.shape) * variable.dtype.itemsize
-    if (size := path.stat().st_size) < needed:
-        raise DataError(f"it is cut short: {size:,} bytes, of at least {needed:,}.\nDownload or copy it again.")
 
 
 def _with_three_axes(dataset: xr.Dataset, chosen: Mapping[str, str]) -> tuple[xr.Dataset, dict[str, str]]:
@@ -90,7 +67,10 @@ def _with_three_axes(dataset: xr.Dataset, chosen: Mapping[str, str]) -> tuple[xr
             if name in dataset.coords
             and (each.attrs.get("standard_name") == role or re.fullmatch(units, str(each.attrs.get("units")), re.I))
         )
-        if (name := found.get(role) or next(marked, None)) is None:
+        name = found.get(role) or next(marked, None)
+        if name is None and role == "time" and (date := covered_date(dataset)):
+            dataset, name = dataset.assign_coords(time=date), "time"
+        if name is None:
             raise missing_coordinate(role, variables)
         found[role] = name
         if dataset[name].ndim == 0:
@@ -120,34 +100,6 @@ def _variables(dataset: xr.Dataset, dimensions: list[str], notes: Notes) -> dict
     return maps
 
 
-def _dates(dataset: xr.Dataset, name: str, notes: Notes, file: str) -> dict[str, NDArray[Any]]:
-    time = dataset[name]
-    values, units = time.values, str(time.attrs.get("units", ""))
-    if " since " not in units:
-        return {"time": values.astype(str) if values.dtype.kind in "SO" else values}
-    if (bounds := dataset.get(time.attrs.get("bounds"))) is not None and bounds.shape == (len(values), 2):
-        starts, ends = bounds.values.T
-        if (values == ends).all() and (starts < ends).all():
-            warn(f"{file} stamps each interval with its end. Each is counted where its middle lies.")
-            values = (starts + ends) / 2
-    calendar = str(time.attrs.get("calendar", "standard")).lower()
-    try:
-        if not np.isfinite(values).all():
-            raise ValueError("some are missing")
-        notes.calendar = CALENDARS[calendar]
-        # cftime refuses months and years, since they differ in length. Products that count them mean whole ones.
-        if match := re.match(r"\s*(month|year)s? since (\d+)(?:-(\d+))?", units):
-            elapsed = np.floor(values * (12 if match[1] == "year" else 1) + 1e-3).astype(np.int64)
-            year, month = np.divmod(12 * int(match[2]) + int(match[3] or 1) - 1 + elapsed, 12)
-            return {"year": year, "month": month + 1}
-        dates = cftime.num2date(values, units, calendar)
-    except (ValueError, KeyError, OverflowError, TypeError) as error:
-        raise DataError(
-            f"`{name}`, in {units!r} on the calendar {calendar!r}, gives no dates ({error}).\nCorrect its attributes."
-        ) from None
-    return {part: np.array([getattr(date, part) for date in dates], np.int32) for part in ("year", "month", "day")}
-
-
 def _blocks(shape: tuple[int, ...], chunks: list[dict[str, int]], order: list[str]) -> list[tuple[slice, ...]]:
     """Whole chunks of the file where memory allows, so that none is decompressed twice. Rows may come in any order."""
     budget = BLOCK_VALUES // (len(chunks) + 4)
@@ -170,7 +122,28 @@ def _read_block(variable: xr.DataArray, block: dict[str, slice], skipped: bool) 
     if skipped:
         return np.array(np.nan, np.float32)
     piece = variable.variable.isel({name: block.get(str(name), 0) for name in variable.dims}).load()
-    return np.asarray(piece.set_dims(list(block)).values)
+    values = np.asarray(piece.set_dims(list(block)).values)
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+
+def _only_valid(name: str, variable: xr.DataArray, values: NDArray[Any]) -> NDArray[Any]:
+    """CF counts values outside the valid range as missing, and xarray leaves them in."""
+    attributes, packing = variable.attrs, variable.encoding
+    limits = np.ravel(
+        attributes.get("valid_range", [attributes.get("valid_min", -np.inf), attributes.get("valid_max", np.inf)])
+    )
+    if limits.shape != (2,) or limits.dtype.kind not in "fiu" or np.isinf(limits).all():
+        return values
+    given = next(attributes[key] for key in ("valid_range", "valid_min", "valid_max") if key in attributes)
+    scale, offset = packing.get("scale_factor", 1), packing.get("add_offset", 0)
+    # Limits of the packed type are in packed units. Half a step of room keeps rounding from dropping the ends.
+    low, high = np.sort(limits * np.float64(scale) + offset) if np.asarray(given).dtype.kind != "f" else limits
+    room = abs(scale) / 2 if "scale_factor" in packing else 0
+    invalid = (values < low - room) | (values > high + room)
+    if not invalid.any():
+        return values
+    warn(f"`{name}` has values outside its valid range, {low:g} to {high:g}. They are read as missing.")
+    return np.where(invalid, np.nan, values)
 
 
 def _batches_of(columns: dict[str, NDArray[Any]]) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,7 @@
 """Columns as numbers, however they are stored or spelled."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,17 +56,16 @@ def parse_numbers(texts: pa.Array, decimal_comma: bool = False) -> tuple[pa.Arra
     if decimal_comma:
         # A point then groups thousands or is a slip. Either way it must not pass for a decimal mark.
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
-    try:
+    with suppress(pa.ArrowInvalid):
         return texts.cast(pa.float64()), np.empty(0, np.intp)
-    except pa.ArrowInvalid:
-        pass
-    words = pc.dictionary_encode(texts)
-    spelled = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(words.dictionary)), "\u2212", "-")
-    good = pc.match_substring_regex(spelled, _NUMBER)
-    missing = [each.replace(".", "?") if decimal_comma else each for each in MISSING_SPELLINGS]
-    bad = pc.invert(pc.or_(good, pc.is_in(spelled, pa.array(missing)))).take(words.indices).fill_null(False)
-    numbers = pc.if_else(good, spelled, None).cast(pa.float64()).take(words.indices)
-    return numbers, np.flatnonzero(bad.to_numpy(zero_copy_only=False))
+    missing = pa.array([each.replace(".", "?") if decimal_comma else each for each in MISSING_SPELLINGS])
+    spelled = pc.ascii_lower(pc.utf8_trim_whitespace(texts))
+    spelled = pc.if_else(pc.is_in(spelled, missing), None, spelled)
+    with suppress(pa.ArrowInvalid):
+        return spelled.cast(pa.float64()), np.empty(0, np.intp)
+    spelled = pc.replace_substring(spelled, "\u2212", "-")
+    good = pc.match_substring_regex(spelled, _NUMBER).fill_null(True)
+    return pc.if_else(good, spelled, None).cast(pa.float64()), np.flatnonzero(as_floats(good) == 0)
 
 
 def has_decimal_commas(columns: Iterable[pa.Array]) -> bool:
