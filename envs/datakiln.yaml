@@ -3,7 +3,6 @@
 name: datakiln
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - cftime>=1.6

@@ -78,7 +78,7 @@ def test_listing_and_asking(manager):
 
 def test_a_path_survives_pathlib_and_normpath(manager):
     for path in (Path("ffrecord://") / "coco/a.txt", os.path.normpath("ffrecord://coco/a/../a.txt")):
-        assert manager.open(str(path)).read() == "alpha\n"
+        assert manager.open(path).read() == "alpha\n"
 
 
 @pytest.mark.skipif(iopath.__version__ == "0.1.9", reason="it refuses every copy from one handler to another")

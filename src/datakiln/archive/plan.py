@@ -25,4 +25,4 @@ def plan(dataset: Dataset[ArchiveSettings]) -> list[Stage]:
 
 
 def _pack_cost(work: Workload) -> Cost:
-    return Cost.of(memory=800 * work.files, traffic=work.size + 500_000 * work.files)
+    return Cost.of(memory=600 * work.files, traffic=work.size + 500_000 * work.files)

@@ -1,4 +1,4 @@
-"""`ocean_mmap.py`'s functions and Dataset, with its numbers, on the stages of `kind: grid`."""
+"""`ocean_mmap.py`'s functions, with its numbers, on the stages of `kind: grid`."""
 
 import json
 import math
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from datakiln.compat.scalers import load_scalers, scalings_of
 from datakiln.core.disk import sync
@@ -27,7 +26,6 @@ from datakiln.grid.build.scan import scan_table
 from datakiln.grid.files import find_sources
 from datakiln.grid.layout import CUBE_FILE, META_FILE, SCALERS_FILE, SUFFIXES, stem_of
 from datakiln.grid.options import CubeOptions, FitOptions, ScanOptions
-from datakiln.grid.read.patches import Patches, best_labelled
 from datakiln.grid.read.split_files import read_meta
 from datakiln.grid.saved import Fit
 from datakiln.grid.table.convert import convert_sources
@@ -103,62 +101,6 @@ def load_normalizer(
 ) -> Scalers | None:
     path = _files(data_name, mode, start_year, end_year, out_dir)[SCALERS_FILE]
     return load_scalers(path) if path.exists() else None
-
-
-class OceanDatasetMmap:
-    """`[i]` is the inputs and the labels of the patch that starts at `indexes[i]`, as tensors."""
-
-    def __init__(self, npy_path: str, indexes: ArrayLike, config: Config, mode: str, percent: float = 1.0) -> None:
-        import torch
-
-        self.npy_path, self.config, self.mode = npy_path, config, mode
-        self.lat_patch = self.lon_patch = config["patch"]
-        self.window_size = config["window"]
-        self._open()
-        self.data_shape = self._patches.cube.shape
-        starts = np.array(indexes, np.int64).reshape(-1, 3)
-        self._patches.check(starts)
-        if mode == "train" and percent < 1:
-            starts = best_labelled(starts, self._label_counts(starts), percent)
-        self.indexes = torch.from_numpy(starts)
-
-    def __len__(self) -> int:
-        return len(self.indexes)
-
-    def __getitem__(self, idx: int) -> tuple[Any, ...]:
-        return self.__getitems__([idx])[0]
-
-    def __getitems__(self, indices: ArrayLike) -> list[tuple[Any, ...]]:
-        import torch
-
-        parts = self._patches.cut(self.indexes.numpy()[np.asarray(indices)])
-        return list(zip(*map(torch.from_numpy, parts), strict=True))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_patches"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._open()
-
-    def _open(self) -> None:
-        self._patches = Patches(
-            Path(self.npy_path), self.lat_patch, self.window_size, self.config["add_history_target"]
-        )
-
-    def _label_counts(self, starts: NDArray[np.int64]) -> NDArray[np.int64]:
-        counts, patch = np.empty(len(starts), np.int64), self.lat_patch
-        for time in np.unique(starts[:, 2]):
-            labelled = ~np.isnan(self._patches.cube[:, :, time + self.window_size - 1, -1])
-            sums = np.pad(labelled.cumsum(axis=0).cumsum(axis=1), (1, 0))
-            row, column, _ = starts[now := starts[:, 2] == time].T
-            counts[now] = (
-                sums[row + patch, column + patch]
-                - sums[row, column + patch]
-                - sums[row + patch, column]
-                + sums[row, column]
-            )
-        return counts
 
 
 def _files(data_name: str, mode: str, start_year: int, end_year: int, out_dir: str) -> dict[str, Path]:

@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 
 from datakiln.core.description import REPORT, Table
 
-PAGE_WIDTH_INCHES = 9.0
 DOTS_PER_INCH = 130
 
 # Users' names go into titles and labels, where `$` must not start a formula.
@@ -39,13 +38,13 @@ class Gallery:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure of that many inches. The page is `PAGE_WIDTH_INCHES` wide."""
+    """A figure of that many inches. The page is about 8 wide."""
     return Figure(figsize=(width, height), dpi=DOTS_PER_INCH, layout="constrained")
 
 
 def picture_of(figure: Figure, caption: str) -> Picture:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", metadata={"Software": None})
+    figure.savefig(buffer, format="png", bbox_inches="tight", pad_inches=0.04, metadata={"Software": None})
     return Picture(caption, buffer.getvalue())
 
 

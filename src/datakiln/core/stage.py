@@ -67,7 +67,7 @@ class Stage:
     """From a published name to the file of this stage that appears under it. Not in the key."""
     libraries: tuple[str, ...] = ()
     """Distributions whose version belongs in the key."""
-    cost: Callable[[Workload], Cost] = lambda workload: Cost()
+    cost: Callable[[Workload], Cost] = lambda _: Cost()
     product: str = ""
     """What `datakiln status` calls its result, such as "HDF5 file", where `name` is no noun for it."""
 

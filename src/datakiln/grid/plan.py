@@ -88,7 +88,7 @@ def _warn_of_overlaps(settings: GridSettings) -> None:
     for one, other in itertools.combinations(_in_time_order(settings), 2):
         first, last = settings.splits[other][0], min(settings.splits[one][1], settings.splits[other][1])
         if first <= last:
-            warn(f"the splits `{one}` and `{other}` overlap in {first} to {last}, so they share labels.")
+            warn(f"the splits `{one}` and `{other}` overlap from {first} to {last}, so they share labels.")
 
 
 def _in_time_order(settings: GridSettings) -> list[str]:

@@ -86,7 +86,7 @@ def _maps(cube: Path, meta: Mapping[str, Any], normalizer: Normalizer, split: st
 
     pictures = [
         draw(mean, target, f"The mean of {target}. Grey has no label."),
-        draw(coverage, "% of steps", "How often a cell has a label. Grey is land.", cmap="cividis", vmin=0, vmax=100),
+        draw(coverage, "% of steps", "How often a cell has a label. Grey is land.", cmap="plasma", vmin=0, vmax=100),
     ]
     note = f"From {split}, {meta['times'][-shown]} to {meta['times'][-1]}."
     return Gallery(f"The target, {target}", pictures, "full" if wide else "half", note)

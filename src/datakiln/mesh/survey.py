@@ -77,7 +77,7 @@ def statistics_tables(path: Path) -> list[Table]:
         sizes.append(("cell type", statistics["cell_type"]))
     if "node_types" in statistics:
         sizes.append(
-            ("node types", "; ".join(f"{kind}: {count:,}" for kind, count in statistics["node_types"].items()))
+            ("node types", ", ".join(f"{count:,} of type {kind}" for kind, count in statistics["node_types"].items()))
         )
     moments = {
         (name, order): each

@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -23,7 +23,7 @@ from datakiln.pipeline.config import validate_config
 from datakiln.pipeline.console import failure_text, logging_to
 from datakiln.pipeline.keys import fingerprint_of
 from datakiln.pipeline.plan import CHANGED_AFTER_PLANNING, Plan
-from datakiln.pipeline.store import SOURCE_LIST, Failure, Record, Shelf, write_json
+from datakiln.pipeline.store import SOURCE_LIST, Failure, Record, Shelf
 
 # Room for a record and a few small files. Stages that write more ask for more.
 LEAST_FREE_BYTES = 1 << 20
@@ -72,8 +72,7 @@ def running_job(options_type: type[T]) -> Iterator[Job[T]]:
                 yield _make_job(plan, stage, stage.options, draft, arguments.threads)
         except Exception as error:
             message = failure_text(error, dataset, arguments.log)
-            with suppress(OSError):
-                write_json(entry.error_file, asdict(Failure(message, lasting=isinstance(error, DataError))))
+            entry.note_failure(Failure(message, lasting=isinstance(error, DataError)))
             sys.exit(message)
 
 

@@ -80,7 +80,10 @@ class Plan:
         return self._keys[stage.label]
 
     def entry(self, stage: Stage) -> Entry:
-        return self.shelf.entry(f"{self.settings.kind}_{stage.label}-{self.key(stage)}")
+        return self.entry_named(stage.label, self.key(stage))
+
+    def entry_named(self, label: str, key: str) -> Entry:
+        return self.shelf.entry(f"{self.settings.kind}_{label}-{key}")
 
     def stage(self, label: str, key: str) -> Stage:
         """The stage that a job was planned for, provided that it still has that key."""

@@ -92,6 +92,11 @@ class Entry:
         except _UNREADABLE:
             return None
 
+    def note_failure(self, failure: Failure) -> None:
+        with suppress(OSError):  # The failure may be a full disk.
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            write_json(self.error_file, asdict(failure))
+
     @contextmanager
     def drafting(self) -> Iterator[Path]:
         """Yield an empty folder to write the entry in. It is removed afterwards, unless it was committed."""

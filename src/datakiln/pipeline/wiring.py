@@ -18,7 +18,7 @@ from datakiln.pipeline.config_files import gather_config
 from datakiln.pipeline.console import exit_on_error
 from datakiln.pipeline.frozen import check_frozen, restore_frozen
 from datakiln.pipeline.plan import CHANGED_AFTER_PLANNING, Plan
-from datakiln.pipeline.store import LOGS, Shelf
+from datakiln.pipeline.store import LOGS, Failure, Shelf
 from datakiln.pipeline.summary import Summary
 
 
@@ -138,4 +138,9 @@ class Kiln:
         if wildcards.dataset not in self.plans:
             raise DataError(f"{wildcards.dataset}: {CHANGED_AFTER_PLANNING}")
         plan = self.plans[wildcards.dataset]
-        return plan, plan.stage(wildcards.label, wildcards.key)
+        try:
+            return plan, plan.stage(wildcards.label, wildcards.key)
+        except DataError as error:
+            # This reaches only the scheduler's log. The run that submitted the job shows what it finds in the store.
+            plan.entry_named(wildcards.label, wildcards.key).note_failure(Failure(str(error), lasting=True))
+            raise

@@ -39,7 +39,7 @@ class FFRecordHandler(PathHandler):  # type: ignore[misc]
         self, ffr_file: PathName, ffr_prefix: PathName | None = None, local_prefix: PathName | None = "datasets"
     ) -> None:
         super().__init__()
-        name = _name_of(os.fspath(ffr_prefix or ""))
+        name = _name_of(ffr_prefix or "")
         self._mounts = [Mount(Archive(ffr_file), name and f"{name}/", os.fspath(local_prefix or ""))]
 
     def log_event(self, *_: Any, **__: Any) -> None:
@@ -142,8 +142,8 @@ def merge_handlers(handler: FFRecordHandler, new: FFRecordHandler) -> None:
     handler._mounts = sorted([*kept, mount], key=lambda each: -len(each.prefix))
 
 
-def _name_of(path: str) -> str:
-    name = posixpath.normpath(path.removeprefix(NORMALIZED_SCHEME).lstrip("/"))
+def _name_of(path: PathName) -> str:
+    name = posixpath.normpath(os.fspath(path).removeprefix(NORMALIZED_SCHEME).lstrip("/"))
     return "" if name == "." else name
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +38,7 @@ class Columns:
         self.file, self.schema, self.notes, self._chosen = file, schema, notes, chosen
         self.names: list[str] = schema.names
         with prefixed(file):
-            if twice := [name for name in self.names if name and self.names.count(name) > 1]:
+            if twice := [name for name, count in Counter(self.names).items() if name and count > 1]:
                 raise DataError(f"two columns are named `{twice[0]}`.\nRename or remove one.")
             self.coordinates = notes.coordinates or find_coordinates(self.names, chosen)
             for role in ("latitude", "longitude"):

@@ -14,7 +14,7 @@ from datakiln.core.sources import Source
 from datakiln.grid.files import format_of
 from datakiln.grid.table.columns import Notes
 from datakiln.grid.table.numbers import plain_type
-from datakiln.grid.table.table import BATCH_ROWS, converted_file, reading
+from datakiln.grid.table.table import BATCH_ROWS, batch_rows, converted_file, reading
 
 
 def convert_sources(sources: Sequence[Source], coordinates: Mapping[str, str], out: Path) -> None:
@@ -56,7 +56,7 @@ def source_batches(
 def _parquet_batches(path: Path) -> Iterator[pa.RecordBatch]:
     with reading(path, "Parquet"), pa.OSFile(bytes(path)) as handle:
         file = parquet.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
-        yield from _plain(file.schema_arrow, file.iter_batches(BATCH_ROWS, use_threads=False))
+        yield from _plain(file.schema_arrow, file.iter_batches(batch_rows(len(file.schema_arrow)), use_threads=False))
 
 
 def _feather_batches(path: Path, version_1: bool) -> Iterator[pa.RecordBatch]:

@@ -18,7 +18,7 @@ from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.grid.names import find_coordinates, missing_coordinate
 from datakiln.grid.table.columns import Notes, not_a_number
 from datakiln.grid.table.numbers import has_decimal_commas, parse_numbers
-from datakiln.grid.table.table import BATCH_ROWS
+from datakiln.grid.table.table import batch_rows
 
 MOST_TITLE_ROWS = 200
 
@@ -80,7 +80,7 @@ def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
     try:
         with duckdb.connect(config={**settings, "temp_directory": ""}) as database:
             relation = database.read_csv(glob.escape(str(path.absolute())), **_READING)
-            reader: pa.RecordBatchReader = relation.to_arrow_reader(BATCH_ROWS)
+            reader: pa.RecordBatchReader = relation.to_arrow_reader(batch_rows(len(relation.columns)))
             yield next(iter(reader), None) or pa.RecordBatch.from_pylist([], reader.schema)
             yield from reader
     except (duckdb.Error, pa.ArrowException, OSError) as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 from datakiln.core.errors import DataError
@@ -23,8 +24,9 @@ LONGEST_DATE = 64
 
 def month_number(text: str) -> int | None:
     word = text.strip().lower().rstrip(".")
-    if re.fullmatch(r"\d{1,2}([.,]0*)?", word):
-        return int(re.split("[.,]", word)[0])
+    with suppress(ValueError):
+        number = float(word.replace(",", "."))
+        return int(number) if number.is_integer() else None
     return next((number for number, name in enumerate(_MONTHS, 1) if len(word) > 2 and name.startswith(word)), None)
 
 

@@ -20,6 +20,11 @@ BATCH_ROWS = 1 << 16
 HEAD_ROWS = 2000
 
 
+def batch_rows(columns: int) -> int:
+    """Fewer for a very wide table, so that a batch stays small."""
+    return max(HEAD_ROWS, min(BATCH_ROWS, 32 * BATCH_ROWS // max(columns, 1)))
+
+
 def converted_file(folder: Path, number: int) -> Path:
     """Where the conversion puts that file of the source. Its notes lie beside it, as .json."""
     return folder / f"{number}.arrow"

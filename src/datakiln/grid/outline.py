@@ -1,0 +1,103 @@
+"""What a source holds, from a look at its coordinates, without building anything."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from datakiln.core.errors import DataError, prefixed
+from datakiln.grid.axes import Axis
+from datakiln.grid.build.snapping import Tally
+from datakiln.grid.files import NO_NETCDF, format_of, matches
+from datakiln.grid.layout import TimeStep
+from datakiln.grid.names import folded
+from datakiln.grid.table.columns import Columns, Notes
+from datakiln.grid.table.convert import source_batches
+from datakiln.grid.table.dates import day_comes_first
+from datakiln.grid.table.numbers import as_text, is_text
+from datakiln.grid.table.rows import Rows
+
+
+@dataclass
+class Outline:
+    coordinates: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    """Of the numeric columns, by their folded names."""
+    left_out: list[str] = field(default_factory=list)
+    """Variables with several values for each cell and time."""
+    main: str | None = None
+    """A NetCDF product's first variable, which the others usually qualify."""
+    dates: set[tuple[int, ...]] = field(default_factory=set)
+    places: dict[str, Tally] = field(default_factory=lambda: dict.fromkeys(("latitude", "longitude"), Tally.merged([])))
+
+    @property
+    def time_step(self) -> TimeStep:
+        per_month = Counter(date[:2] for date in self.dates)
+        if np.median(list(per_month.values())) > 14:
+            return "day"
+        return "month" if len(per_month) > len({year for year, _ in per_month}) else "year"
+
+    def axis(self, role: str) -> Axis:
+        return Axis(self.places[role].snapped().values)
+
+
+def outline_of(source: Path) -> Outline | None:
+    files = matches(source)
+    if not files or not all(path.is_file() and format_of(path) for path in files):
+        return None
+    outline = Outline()
+    for path in files:
+        if format_of(path) == "netcdf" and not find_spec("netCDF4"):
+            raise DataError(NO_NETCDF)
+        _add_file(outline, path)
+    if not outline.dates:
+        raise DataError(f"{source} has no rows.")
+    if len(files) > 1:
+        outline.coordinates = {}
+    return outline
+
+
+def _add_file(outline: Outline, path: Path) -> None:
+    notes, columns, moments = Notes(), None, []
+    for batch in source_batches(path, {}, notes, outline=True):
+        columns = columns or Columns(path, batch.schema, batch, notes, {})
+        found = columns.coordinates
+        clock = columns.time_columns(
+            "day" if "time" in found or "day" in found else "month" if "month" in found else "year"
+        )
+        rows = Rows(columns, batch, False, lambda: 0)
+        for role, tally in outline.places.items():
+            values = rows.numbers(found[role])
+            with prefixed(path):
+                outline.places[role] = Tally.merged([tally, Tally.of(values[np.isfinite(values)])])
+        moments.append(_distinct(batch.select(list(clock.values()))))
+    assert columns
+    times = _distinct(pa.concat_batches(moments))
+    with prefixed(path):
+        day_first = (
+            "time" in clock and is_text(times[0].type) and day_comes_first(as_text(times[0]).drop_null().to_pylist())
+        )
+    dates = np.column_stack(list(Rows(columns, times, day_first, lambda: 0).dates(clock).values()))
+    outline.dates |= {(*map(int, date), 0, 0)[:3] for date in dates[np.isfinite(dates).all(axis=1)]}
+    usable = [name for name in columns.numeric if name not in notes.texts]
+    outline.left_out += [
+        name for name in usable if name in notes.faults and notes.coordinates and name not in outline.left_out
+    ]
+    outline.names |= {folded(name): name.strip() for name in usable if name not in outline.left_out}
+    if notes.coordinates:
+        outline.main = outline.main or next(iter(outline.names.values()), None)
+    else:
+        needed = {role: found[role] for role in ("latitude", "longitude")} | columns.time_columns(
+            outline.time_step if outline.dates else "year"
+        )
+        outline.coordinates = {role: name.strip() for role, name in needed.items()}
+
+
+def _distinct(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The first row of each combination of values."""
+    keys = [getattr(column, "storage", column) for column in batch.columns]
+    table = pa.table([*keys, np.arange(batch.num_rows)], [*batch.schema.names, ""])
+    return batch.take(table.group_by(batch.schema.names).aggregate([("", "min")])["_min"].to_numpy())
