@@ -3,7 +3,7 @@ usage:
     desc: >-
       The rules call the datakiln package. Install it beside Snakemake first, with `pip install .` in a clone.
   software-stack-deployment:
-    conda: false
+    conda: true
     apptainer: false
     apptainer+conda: false
   report: true

@@ -47,7 +47,10 @@ class _Walk:
             name = prefix + entry.name
             if (self._included or self._excluded) and self._left_out(entry, name):
                 continue
-            status = _status_of(entry)
+            try:
+                status = entry.stat()
+            except OSError as error:
+                raise _explained(error, entry) from None
             inode = status.st_dev, status.st_ino
             if inode in self._skipped:
                 continue
@@ -83,18 +86,14 @@ class _Walk:
         return bool((self._excluded and self._excluded(name)) or (self._included and not self._included(name)))
 
 
-def _status_of(entry: os.DirEntry[str]) -> os.stat_result:
-    try:
-        return entry.stat()
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            raise DataError(f"{entry.path} is a link loop.\nRemove it, {_OR_EXCLUDE}") from None
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
-            raise
-        if entry.is_symlink():
-            problem = f"{entry.path} is a broken link, to {os.readlink(entry.path)}."
-            raise DataError(f"{problem}\nMend it, {_OR_EXCLUDE}") from None
-        raise unsteady(entry.path, "vanished") from None
+def _explained(error: OSError, entry: os.DirEntry[str]) -> Exception:
+    if error.errno == errno.ELOOP:
+        return DataError(f"{entry.path} is a link loop.\nRemove it, {_OR_EXCLUDE}")
+    if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+        return error
+    if entry.is_symlink():
+        return DataError(f"{entry.path} is a broken link, to {os.readlink(entry.path)}.\nMend it, {_OR_EXCLUDE}")
+    return unsteady(entry.path, "vanished")
 
 
 def unsteady(path: str, how: str) -> DataError:

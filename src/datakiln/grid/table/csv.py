@@ -22,6 +22,14 @@ from datakiln.grid.table.table import batch_rows
 
 MOST_TITLE_ROWS = 200
 
+_DATABASE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "threads": 1,
+    "temp_directory": "",
+    # It keeps what it has read until it meets its limit.
+    "memory_limit": "256MB",
+}
 _READING: dict[str, Any] = {
     # DuckDB would settle 03/04/2001 by a guess, and take a column with one slip for text.
     "all_varchar": True,
@@ -76,9 +84,8 @@ def csv_batches(path: Path, chosen: Mapping[str, str], notes: Notes) -> Iterator
 
 
 def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
     try:
-        with duckdb.connect(config={**settings, "temp_directory": ""}) as database:
+        with duckdb.connect(config=_DATABASE) as database:
             relation = database.read_csv(glob.escape(str(path.absolute())), **_READING)
             reader: pa.RecordBatchReader = relation.to_arrow_reader(batch_rows(len(relation.columns)))
             yield next(iter(reader), None) or pa.RecordBatch.from_pylist([], reader.schema)
