@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -53,47 +54,49 @@ def outline_of(source: Path) -> Outline | None:
         if format_of(path) == "netcdf" and not find_spec("netCDF4"):
             raise DataError(NO_NETCDF)
         _add_file(outline, path)
-    if not outline.dates:
-        raise DataError(f"{source} has no rows.")
     if len(files) > 1:
         outline.coordinates = {}
     return outline
 
 
 def _add_file(outline: Outline, path: Path) -> None:
-    notes, columns, moments = Notes(), None, []
-    for batch in source_batches(path, {}, notes, outline=True):
-        columns = columns or Columns(path, batch.schema, batch, notes, {})
-        found = columns.coordinates
-        clock = columns.time_columns(
-            "day" if "time" in found or "day" in found else "month" if "month" in found else "year"
-        )
-        rows = Rows(columns, batch, False, lambda: 0)
+    notes = Notes()
+    batches = source_batches(path, {}, notes, outline=True)
+    first = next(batches)
+    columns = Columns(path, first.schema, first, notes, {})
+    found = columns.coordinates
+    clock = columns.time_columns("day" if found.keys() & {"time", "day"} else "month" if "month" in found else "year")
+    moments = []
+    for batch in chain([first], batches):
         for role, tally in outline.places.items():
-            values = rows.numbers(found[role])
+            values = Rows(columns, batch, False, None).numbers(found[role])
             with prefixed(path):
                 outline.places[role] = Tally.merged([tally, Tally.of(values[np.isfinite(values)])])
         moments.append(_distinct(batch.select(list(clock.values()))))
-    assert columns
-    times = _distinct(pa.concat_batches(moments))
-    with prefixed(path):
-        day_first = (
-            "time" in clock and is_text(times[0].type) and day_comes_first(as_text(times[0]).drop_null().to_pylist())
-        )
-    dates = np.column_stack(list(Rows(columns, times, day_first, lambda: 0).dates(clock).values()))
-    outline.dates |= {(*map(int, date), 0, 0)[:3] for date in dates[np.isfinite(dates).all(axis=1)]}
-    usable = [name for name in columns.numeric if name not in notes.texts]
-    outline.left_out += [
-        name for name in usable if name in notes.faults and notes.coordinates and name not in outline.left_out
-    ]
-    outline.names |= {folded(name): name.strip() for name in usable if name not in outline.left_out}
-    if notes.coordinates:
-        outline.main = outline.main or next(iter(outline.names.values()), None)
+    outline.dates |= _dates_in(_distinct(pa.concat_batches(moments)), columns, clock)
+    if not outline.dates:
+        raise DataError(f"{path} has no rows.")
+
+    is_netcdf = format_of(path) == "netcdf"
+    for name in (name for name in columns.numeric if name not in notes.texts):
+        if not (is_netcdf and name in notes.faults):
+            outline.names[folded(name)] = name.strip()
+        elif name not in outline.left_out:
+            outline.left_out.append(name)
+    if is_netcdf:
+        outline.main = next(iter(outline.names.values()), None)
     else:
-        needed = {role: found[role] for role in ("latitude", "longitude")} | columns.time_columns(
-            outline.time_step if outline.dates else "year"
-        )
+        needed = {role: found[role] for role in outline.places} | columns.time_columns(outline.time_step)
         outline.coordinates = {role: name.strip() for role, name in needed.items()}
+
+
+def _dates_in(times: pa.RecordBatch, columns: Columns, clock: dict[str, str]) -> set[tuple[int, ...]]:
+    """Year, month and day, with 0 for a part that the source lacks."""
+    texts = as_text(times[0]).drop_null().to_pylist() if "time" in clock and is_text(times[0].type) else []
+    with prefixed(columns.file):
+        day_first = day_comes_first(texts)
+    dates = np.column_stack(list(Rows(columns, times, day_first, None).dates(clock).values()))
+    return {(*map(int, date), 0, 0)[:3] for date in dates[np.isfinite(dates).all(axis=1)]}
 
 
 def _distinct(batch: pa.RecordBatch) -> pa.RecordBatch:

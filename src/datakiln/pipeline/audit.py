@@ -37,7 +37,7 @@ def audit(plan: Plan) -> Audit:
 
 
 def withdraw_damage(plan: Plan) -> None:
-    """Remove the records and the receipt that no longer hold, so that Snakemake makes them again."""
+    """Remove the records and the receipt that do not hold, so that Snakemake makes them again."""
     if plan.shelf.is_locked():
         return
     found = audit(plan)

@@ -118,7 +118,7 @@ class Entry:
         sync(self.folder.parent)
 
     def _discard(self, folder: Path) -> None:
-        # Rename first: a job that outlived its run can then no longer commit a half-removed folder.
+        # Rename first: a job that outlived its run then cannot commit a half-removed folder.
         with suppress(FileNotFoundError):
             shutil.rmtree(folder.rename(self._partial_name()), ignore_errors=True)
 

@@ -134,7 +134,7 @@ class Kiln:
 
     @exit_on_error()
     def _find(self, wildcards: Wildcards) -> tuple[Plan, Stage]:
-        """A cluster job reads the config anew, so by then its key may name a stage that is no longer wanted."""
+        """A cluster job reads the config anew, so by then its key may name a stage that is not wanted."""
         if wildcards.dataset not in self.plans:
             raise DataError(f"{wildcards.dataset}: {CHANGED_AFTER_PLANNING}")
         plan = self.plans[wildcards.dataset]

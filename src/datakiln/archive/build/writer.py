@@ -99,7 +99,10 @@ class FileWriter:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._discard() if error_type else self.close()
+        if error_type:
+            self._discard()
+        else:
+            self.close()
 
 
 def _discard(files: ExitStack, owner: int) -> None:

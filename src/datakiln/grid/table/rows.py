@@ -27,8 +27,8 @@ class Rows:
     columns: Columns
     batch: pa.RecordBatch
     day_first: bool
-    rows_before: Callable[[], int]
-    """Slow, and only for messages."""
+    rows_before: Callable[[], int] | None
+    """Slow, and only for messages. None for rows that were picked from all over the file."""
 
     def numbers(self, name: str) -> NDArray[Any]:
         """float32 or float64, with NaN for what is missing. It may be read-only."""
@@ -68,7 +68,8 @@ class Rows:
         }
 
     def error(self, row: Any, problem: str) -> DataError:
-        return DataError(f"{self.columns.file}, data row {self.rows_before() + int(row) + 1:,}: {problem}")
+        place = f", data row {self.rows_before() + int(row) + 1:,}" if self.rows_before else ""
+        return DataError(f"{self.columns.file}{place}: {problem}")
 
     def _whole(self, role: str, name: str, values: NDArray[Any], blank: NDArray[np.bool_]) -> Integers:
         low, high = _RANGES[role]
