@@ -56,7 +56,7 @@ def main(trajectories: int) -> None:
         )
         records, tiled = large / "train.tfrecord", root / "tiled.h5"
         settings = {"kind": "mesh", "source": large}
-        zipped = {"kind": "mesh", "source": large, "compression": "gzip", "limit": trajectories // 3}
+        zipped = {"kind": "mesh", "source": large, "compression": "gzip"}
         gzip = medians(
             {threads: lambda threads=threads: run_stage(root, zipped, "convert-train", threads) for threads in (1, 2)}
         )
@@ -102,7 +102,7 @@ def main(trajectories: int) -> None:
     )
     row("Its output", f"{stored / size:.3f} times the input", "at most 1.05", stored <= 1.05 * size)
     ratio_row("The statistics stage", runs["statistics"], runs["convert"], "convert", at_most=2)
-    ratio_row("gzip of a third of it, on two threads", gzip[2], gzip[1], "one", at_least=1.6)
+    ratio_row("The convert stage with gzip, on two threads", gzip[2], gzip[1], "one", at_least=1.6)
     ratio_row(
         f"`FrameDataset`, {SAMPLES:,} random samples",
         reads["ours"],
