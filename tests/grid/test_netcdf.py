@@ -124,6 +124,15 @@ def test_values_outside_the_valid_range_are_missing_as_netcdf4_reads_them(sea, a
     assert "`pco2` has values outside its valid range, 17 to" in sea.warnings
 
 
+@pytest.mark.parametrize("limits", [{"valid_range": np.int8([0, -6])}, {"valid_max": np.int8(-6)}])
+def test_the_valid_range_of_unsigned_bytes_is_unsigned_too(sea, limits):
+    dataset = product()
+    stored = np.random.default_rng(0).integers(0, 256, dataset.pco2.shape, np.uint8)
+    dataset["pco2"] = dataset.pco2.copy(data=stored.view("i1")).assign_attrs(limits, _Unsigned="true", scale_factor=0.5)
+    expected = dataset.pco2.copy(data=np.where(stored <= 250, stored * 0.5, np.nan))
+    assert_close(built(sea, dataset).cube()[..., -1], as_channel(expected[:24]))
+
+
 def test_files_without_a_time_axis_count_for_the_time_that_they_say_they_cover(sea):
     dataset = product()
     for step, start in enumerate(dataset.indexes["time"]):

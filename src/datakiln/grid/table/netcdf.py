@@ -135,6 +135,9 @@ def _only_valid(name: str, variable: xr.DataArray, values: NDArray[Any]) -> NDAr
     if limits.shape != (2,) or limits.dtype.kind not in "fiu" or np.isinf(limits).all():
         return values
     given = next(attributes[key] for key in ("valid_range", "valid_min", "valid_max") if key in attributes)
+    if packing.get("_Unsigned") == "true" and (stored := np.asarray(given).dtype).kind == "i":
+        # A classic file has no unsigned types, so 250 is written as the byte -6, in the limits too.
+        limits = np.where(limits < 0, limits + 2.0 ** (8 * stored.itemsize), limits)
     scale, offset = packing.get("scale_factor", 1), packing.get("add_offset", 0)
     # Limits of the packed type are in packed units. Half a step of room keeps rounding from dropping the ends.
     low, high = np.sort(limits * np.float64(scale) + offset) if np.asarray(given).dtype.kind != "f" else limits
