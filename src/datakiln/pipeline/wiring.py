@@ -3,6 +3,7 @@
 Snakemake shows an exception from any of these with a traceback, so they end the run with the bare message instead.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,6 +44,13 @@ def make_plans(config: Config) -> dict[str, Plan]:
     if problems:
         raise DataError("\n".join(problems))
     return plans
+
+
+def _cancel_scheduler_timers() -> None:
+    """Snakemake leaves timers that wake its finished scheduler, and Python would wait a second for them at exit."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and str(thread.function.__module__).startswith("snakemake.scheduling"):
+            thread.cancel()
 
 
 class Kiln:
@@ -124,7 +132,9 @@ class Kiln:
         LOGS.mkdir(exist_ok=True)  # A scheduler that is told to write there fails the job if it is absent.
         self._summary = Summary([plan.shelf for plan in self.plans.values()])
 
-    def summary(self) -> str:
+    def finish(self) -> str:
+        """The run's summary, once no job is left."""
+        _cancel_scheduler_timers()
         return self._summary.text() if self._summary else ""
 
     @exit_on_error()
