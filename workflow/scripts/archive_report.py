@@ -7,6 +7,5 @@ from datakiln.core.report import write_report
 from datakiln.pipeline.job import running_job
 
 with running_job(ReportOptions) as job:
-    write_report(
-        job.out, job.dataset, job.options.warnings + job.warnings, report_sections(job.inputs["pack"] / STORED_ARCHIVE)
-    )
+    sections = report_sections(job.inputs["pack"] / STORED_ARCHIVE)
+    write_report(job.out, job.dataset, job.options.warnings + job.warnings, sections)

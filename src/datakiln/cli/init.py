@@ -121,6 +121,5 @@ def _entry_text(name: str, suggestions: Sequence[Suggestion]) -> str:
 
 def _one_line(value: object) -> str:
     """YAML for a value. It is dumped inside a list, as a lone scalar would be followed by a document's end mark."""
-    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=sys.maxsize)[
-        1:-2
-    ]
+    listed = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=sys.maxsize)
+    return listed.removeprefix("[").removesuffix("]\n")

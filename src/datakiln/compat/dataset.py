@@ -58,11 +58,8 @@ class OceanDatasetMmap:
         for time in np.unique(starts[:, 2]):
             labelled = ~np.isnan(self._patches.cube[:, :, time + self.window_size - 1, -1])
             sums = np.pad(labelled.cumsum(axis=0).cumsum(axis=1), (1, 0))
-            row, column, _ = starts[now := starts[:, 2] == time].T
-            counts[now] = (
-                sums[row + patch, column + patch]
-                - sums[row, column + patch]
-                - sums[row + patch, column]
-                + sums[row, column]
-            )
+            now = starts[:, 2] == time
+            top, left, _ = starts[now].T
+            bottom, right = top + patch, left + patch
+            counts[now] = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
         return counts

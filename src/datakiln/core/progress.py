@@ -44,8 +44,7 @@ class Progress:
             )
 
     def _amount_text(self, amount: float) -> str:
-        return (
-            size_text(amount)
-            if self._unit == "bytes"
-            else f"{amount:,.{0 if amount >= 10 or amount % 1 == 0 else 2}f} {self._unit}"
-        )
+        if self._unit == "bytes":
+            return size_text(amount)
+        decimals = 0 if amount >= 10 or amount % 1 == 0 else 2
+        return f"{amount:,.{decimals}f} {self._unit}"

@@ -98,17 +98,13 @@ def splits_table(metas: Mapping[str, Mapping[str, Any]]) -> Table:
 
 
 def normalizer_table(fit: Fit) -> Table:
-    rows = [
-        (
-            name,
-            *((f"{each.center:.6g}", f"{each.scale:.6g}") if (each := fit.columns.get(name)) else ("as it is", "")),
-            f"{fit.counts[name]:,}" if name in fit.counts else "",
-        )
-        for name in fit.channels
-    ]
-    return Table(
-        f"The {fit.scaler} fit, on {fit.period[0]} to {fit.period[1]}", rows, ("channel", "center", "scale", "values")
-    )
+    rows = []
+    for name in fit.channels:
+        scaling = fit.columns.get(name)
+        center, scale = (f"{scaling.center:.6g}", f"{scaling.scale:.6g}") if scaling else ("as it is", "")
+        rows.append((name, center, scale, f"{fit.counts[name]:,}" if name in fit.counts else ""))
+    title = f"The {fit.scaler} fit, on {fit.period[0]} to {fit.period[1]}"
+    return Table(title, rows, ("channel", "center", "scale", "values"))
 
 
 def _splits(years: Sequence[int]) -> dict[str, list[int]]:

@@ -121,9 +121,8 @@ def _check_exports(exports: Sequence[str], metadata: Metadata, kept: Sequence[Fi
 
 def _convert_cost(file: Path, options: ConvertOptions, work: Workload) -> Cost:
     # Each thread holds several copies of a record, and records may be twice the first one's size.
-    memory = 2 * _first_record_size(file) * (5 * work.threads if options.gzip else 8) + (
-        1.5e9 if options.tensorflow else 0
-    )
+    copies = 5 * work.threads if options.gzip else 8
+    memory = 2 * _first_record_size(file) * copies + (1.5e9 if options.tensorflow else 0)
     return Cost.of(memory=memory, traffic=work.size * (5 if options.tiled else 2))
 
 

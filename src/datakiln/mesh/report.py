@@ -60,9 +60,8 @@ class _Frame:
     def __init__(self, trajectory: Trajectory, position: str, time: int) -> None:
         self.time, self._trajectory = time, trajectory
         self._all_points = trajectory[position][time].astype(np.float64)
-        self._shown = np.flatnonzero(np.isfinite(self._all_points).all(axis=1))[
-            :: len(self._all_points) // MOST_MARKS + 1
-        ]
+        finite = np.flatnonzero(np.isfinite(self._all_points).all(axis=1))
+        self._shown = finite[:: len(self._all_points) // MOST_MARKS + 1]
         self.points = self._all_points[self._shown]
 
     def has(self, name: str) -> bool:
@@ -79,10 +78,9 @@ class _Frame:
 
     def edge_path(self) -> NDArray[np.float64] | None:
         """All edges as one line, with a gap after each."""
-        if (
-            CELLS not in self._trajectory
-            or len(cells := np.atleast_1d(self._trajectory[CELLS][self.time])) > MOST_MARKS
-        ):
+        if CELLS not in self._trajectory:
+            return None
+        if len(cells := np.atleast_1d(self._trajectory[CELLS][self.time])) > MOST_MARKS:
             return None
         rest_shape = self._trajectory[str(first_of(POSITION_FIELDS, self._trajectory))][self.time]
         if (kind := cell_type(cells, rest_shape)) is None:

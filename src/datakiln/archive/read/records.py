@@ -72,11 +72,10 @@ class RecordFile:
         checksums, offsets = np.empty(count, np.uint32), np.full(count + 1, size, np.int64)
         read_into(descriptor, checksums.data, PREAMBLE.size)
         read_into(descriptor, offsets[:-1].data, PREAMBLE.size + checksums.nbytes)
+        actual = crc32(offsets[:-1].data, crc32(checksums.data, crc32(count.to_bytes(8, "little"))))
         if check_data and expected == 0:
             warn(f"{self.path} is of an old version, with no checksum of its header. Its records are still checked.")
-        elif check_data and expected != crc32(
-            offsets[:-1].data, crc32(checksums.data, crc32(count.to_bytes(8, "little")))
-        ):
+        elif check_data and expected != actual:
             raise self._damaged("its header does not match its checksum")
         if offsets.max() > size:
             raise self._damaged(f"it is cut short: {size:,} bytes, where its last record begins at {offsets[-2]:,}")

@@ -117,20 +117,18 @@ def find_member(tree: Tree, path: str) -> int:
     entry = find(tree, path)
     if isinstance(entry, int):
         return entry
-    raise (
-        absent(path) if entry is None else IsADirectoryError(errno.EISDIR, "A folder of the archive, not a file", path)
-    )
+    if entry is None:
+        raise absent(path)
+    raise IsADirectoryError(errno.EISDIR, "A folder of the archive, not a file", path)
 
 
 def find_folder(tree: Tree, path: str) -> Tree:
     entry = find(tree, path)
     if isinstance(entry, dict):
         return entry
-    raise (
-        absent(path)
-        if entry is None
-        else NotADirectoryError(errno.ENOTDIR, "A file of the archive, not a folder", path)
-    )
+    if entry is None:
+        raise absent(path)
+    raise NotADirectoryError(errno.ENOTDIR, "A file of the archive, not a folder", path)
 
 
 def absent(path: str) -> FileNotFoundError:

@@ -30,30 +30,23 @@ def write_normalizer(grid: Grid, how: FitOptions | Fit, out: Path, *, threads: i
 
 
 def scalers_of(fit: Fit) -> dict[str, Any]:
+    return {name: _scaler(fit, name) for name in fit.columns}
+
+
+def _scaler(fit: Fit, column: str) -> Any:
+    """A scaler is fitted on two numbers, to get whatever else scikit-learn sets, and then takes the fit's values."""
     from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
-    scalers = {}
-    for name, scaling in fit.columns.items():
-        center, scale = np.array([scaling.center]), np.array([scaling.scale])
-        kind, state = {
-            "robust": (
-                RobustScaler,
-                {"center_": center.astype(np.float32 if fit.legacy else np.float64), "scale_": scale},
-            ),
-            "standard": (StandardScaler, {"mean_": center, "scale_": scale, "var_": scale**2}),
-            "minmax": (
-                MinMaxScaler,
-                {
-                    "data_min_": center,
-                    "data_max_": center + scale,
-                    "data_range_": scale,
-                    "scale_": 1 / scale,
-                    "min_": -center / scale,
-                },
-            ),
-        }[fit.scaler]
-        scalers[name] = kind().fit([[0.0], [1.0]])
-        vars(scalers[name]).update(state)
-        if hasattr(scalers[name], "n_samples_seen_"):
-            scalers[name].n_samples_seen_ = np.int64(fit.counts.get(name, 0))
-    return scalers
+    center, scale = np.array([fit.columns[column].center]), np.array([fit.columns[column].scale])
+    kinds = {"robust": RobustScaler, "standard": StandardScaler, "minmax": MinMaxScaler}
+    scaler = kinds[fit.scaler]().fit([[0.0], [1.0]])
+    if fit.scaler == "robust":
+        scaler.center_, scaler.scale_ = center.astype(np.float32 if fit.legacy else np.float64), scale
+        return scaler
+    if fit.scaler == "standard":
+        scaler.mean_, scaler.scale_, scaler.var_ = center, scale, scale**2
+    else:
+        scaler.data_min_, scaler.data_max_, scaler.data_range_ = center, center + scale, scale
+        scaler.scale_, scaler.min_ = 1 / scale, -center / scale
+    scaler.n_samples_seen_ = np.int64(fit.counts.get(column, 0))
+    return scaler

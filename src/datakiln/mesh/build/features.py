@@ -1,6 +1,6 @@
 """A record's features, still as bytes, parsed by protobuf."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -28,7 +28,7 @@ class Wanted:
     """GNS's `key`, the one feature that is a list of integers. It is given as their bytes, and is 0 where absent."""
 
 
-def wanted_features(fields: Iterable[Field], particles: bool) -> Wanted:
+def wanted_features(fields: Sequence[Field], particles: bool) -> Wanted:
     names = [field.name for field in fields]
     if particles:
         return Wanted(("particle_type",), ("position", *({"step_context"} & set(names))), key=True)
