@@ -153,3 +153,10 @@ def test_values_that_are_not_finite_and_cells_out_of_range_are_counted(project, 
         "`cells` has 4 values outside the mesh's nodes, first in train.tfrecord, record 1.",
         "`mesh_pos` has 6 values NaN or infinite, first in train.tfrecord, record 1.",
     ]
+
+
+@pytest.mark.parametrize("meta", [SMALL, FLAG])
+def test_cells_written_as_int64_and_declared_as_int32_are_refused(project, meta):
+    trajectory = random_trajectory(meta, 0)
+    write_source(project.folder / "data", meta, [trajectory | {"cells": trajectory["cells"].astype(np.int64)}])
+    assert_refused(project, "record 0: every second index of `cells` is 0.*int64")

@@ -46,6 +46,8 @@ def decode(features: Features, fields: Sequence[Field], frames: int | None) -> T
         field.name: _ragged(features, field, frames) if field.kind == "ragged" else _regular(features, field)
         for field in fields
     }
+    if CELLS in values:
+        _check_index_size(values[CELLS].array)
     if "mesh_pos" in values:
         _check_against_mesh(values)
     return Trajectory(frames, values)
@@ -110,6 +112,16 @@ def _decode_particles(features: Features, fields: Sequence[Field]) -> Trajectory
     return Trajectory(frames, values)
 
 
+def _check_index_size(cells: NDArray[Any]) -> None:
+    """Indices of twice the declared size fit a shape with -1, as twice the cells, all joined to node 0."""
+    first = cells.reshape(-1)[:1024]
+    if cells.dtype.kind in "iu" and cells.shape[-1] >= 3 and len(first) >= 6 and first.any() and not first[1::2].any():
+        raise DataError(
+            f"every second index of `{CELLS}` is 0, so they were written wider than {cells.dtype}.\n"
+            "Correct its dtype in the metadata. NumPy's integers are int64 unless you say otherwise."
+        )
+
+
 def _check_against_mesh(values: dict[str, Values]) -> None:
     sizes = [values[name].rows for name in ("mesh_pos", CELLS) if name in values]
     for name in _OVER_THE_MESH:
@@ -117,8 +129,9 @@ def _check_against_mesh(values: dict[str, Values]) -> None:
         free = each and (each.offsets is not None or each.field.shape[1:2] == (-1,))
         if each and free and not any(np.all(each.rows == size) for size in sizes):
             raise DataError(
-                f"`{name}` is of the wrong size: its rows in a frame (up to {np.max(each.rows):,}) are not the mesh's "
-                f"nodes (up to {np.max(sizes[0]):,}).\nCorrect its shape and dtype in the metadata, {_OR_LEAVE_OUT}"
+                f"`{name}` is of the wrong size: its rows in a frame (up to {np.max(each.rows):,}) are not the nodes "
+                f"of `mesh_pos` (up to {np.max(sizes[0]):,}).\n"
+                f"Correct the shape and dtype of either in the metadata, {_OR_LEAVE_OUT}"
             )
 
 
