@@ -119,6 +119,7 @@ TEXTS = {
     "quoted decimal commas": TABLE.to_csv(index=False, decimal=","),
     "spaces": TEXT.replace(",", ", "),
     "an index": TABLE.to_csv(),
+    "an index that readr named": TABLE.to_csv(index_label="...1"),
     "comments": "# Synthetic, monthly\n# lat and lon in degrees\n" + TEXT,
     "a padded title": "Monthly means,,,,,\n,,,,,\n" + TEXT,
     "empty rows": TEXT.replace("\n2001,1,", "\n\n,,,,,\n2001,1,") + ",,,,,\n\n  \n",
@@ -127,7 +128,7 @@ TEXTS = {
     "gzip": gzip.compress(TEXT.encode()),
     **{
         f"missing as {word}": TABLE.to_csv(index=False, na_rep=word)
-        for word in ("NA", "NaN", "#N/A", "null", "-", ".", " ")
+        for word in ("NA", "NaN", "#N/A", "#NV", "#N/D", "#WERT!", "null", "-", ".", " ")
     },
 }
 
@@ -148,6 +149,8 @@ def test_text_in_any_dialect_gives_the_clean_cube(sea, name):
         (TABLE.assign(sst="1,013").to_csv(), ["`sst`", "'1,013'"]),
         (TEXT[:-20], ["the row '2002 12 3.5", "of 6 fields"]),
         (TEXT.replace("\n2001,3,0.5,", "\n2001,3,0,5,", 1), ["the row '2001 3 0 5", "7 of 6 fields"]),
+        (TABLE.to_csv(sep="\t", index_label=False), ["7 of 6 fields", "row.names = FALSE"]),
+        (TABLE.to_csv(na_rep="####"), ["`pco2` holds the text '####'"]),
         (TEXT + "Source: synthetic\n", ["the row 'Source: synthetic'"]),
         (TEXT.replace("latitude", "y"), ["coordinates: {latitude: ...}"]),
         (TEXT.replace("sst", "pco2"), ["two columns are named `pco2`"]),

@@ -13,6 +13,7 @@ USUAL_NAMES = {
     "month": ("month", "mon"),
     "day": ("day",),
 }
+_UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 
 
 def folded(name: str) -> str:
@@ -21,7 +22,11 @@ def folded(name: str) -> str:
 
 
 def _without_unit(name: str) -> str:
-    return folded(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", name))
+    return folded(_UNIT.sub("", name))
+
+
+def unit_in(name: str) -> str:
+    return found[1].strip() if (found := _UNIT.search(name)) else ""
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:

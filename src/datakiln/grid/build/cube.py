@@ -28,6 +28,9 @@ from datakiln.grid.options import CubeOptions
 from datakiln.grid.saved import Fit
 from datakiln.grid.table.table import Part
 
+# A trend seldom moves a whole channel so many of the fit's scales from its center. Another unit does.
+FAR_SCALES = 5
+
 
 def write_cube(grid: Grid, fit: Fit, options: CubeOptions, split: str, out: Path, *, threads: int) -> None:
     """Also write which cells have a label or any value, one bit each, so that an index need not read the cube."""
@@ -82,8 +85,22 @@ class _Findings:
                     f"{split}: `{name}` has {counted(count, 'value')} of {value:.7g}, far from all others. "
                     f"If that stands for missing, set `missing_values: [{value:.8g}]`."
                 )
+            _warn_if_unlike_the_fit(split, fit, name, watch)
         for name, count in (+self.capped).items():
             warn(f"{split}: `target_upper` capped {counted(count, 'value')} of `{name}` at {fit.target_upper:g}.")
+
+
+def _warn_if_unlike_the_fit(split: str, fit: Fit, name: str, watch: Watch) -> None:
+    if watch.low > watch.high:
+        if name != fit.target and not watch.suspects:
+            warn(f"{split}: `{name}` has no value at all, so samples hold 0 for it.")
+    elif name in fit.columns:
+        low, high = normalized(fit, name, np.array([watch.low, watch.high]))
+        if low > FAR_SCALES or high < -FAR_SCALES:
+            warn(
+                f"{split}: all values of `{name}`, {watch.low:.4g} to {watch.high:.4g}, lie far from those of the fit. "
+                "Check its unit."
+            )
 
 
 class _Builder:

@@ -47,6 +47,11 @@ def write_index(cube: Path, options: IndexOptions, split: str, out: Path) -> Non
         raise DataError(f"no patch of `{split}` has enough labels.\nLower `min_label_fraction`, or check `target`.")
     if not total:
         warn(f"{split}: nothing was observed in these years, so the index is empty.")
+    elif options.add_history_target and options.window > 1 and not coverage[:, 0].any():
+        warn(
+            f"{split}: the target has no value, so its history is 0 in every sample. If the model was trained with "
+            "`add_history_target`, add the target's earlier values to the source. If not, set that to false."
+        )
     np.savez(
         out / META_FILE,
         **span,

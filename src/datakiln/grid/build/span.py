@@ -10,8 +10,10 @@ from datakiln.core.wording import counted
 from datakiln.grid import legacy
 from datakiln.grid.build.grid import Grid
 from datakiln.grid.layout import COORDINATES
+from datakiln.grid.names import folded
 from datakiln.grid.options import CubeOptions
 from datakiln.grid.saved import Fit
+from datakiln.grid.table.table import Part
 
 STEPS_NAMED = 4
 
@@ -44,7 +46,25 @@ def span_of(grid: Grid, fit: Fit, options: CubeOptions, split: str) -> Span:
             lacking = ~absent & ~np.isin(steps, [step for part in holders for step in grid.contents[part].steps])
             if lacking.any():
                 warn(f"{split}: no file has `{channel}` for {_listed(grid, steps, lacking)}. It is missing there.")
-    return Span(steps, max(own.start - steps.start, options.window - 1), absent)
+            _warn_of_mixed_units(channel, holders)
+    first_label = max(own.start - steps.start, options.window - 1)
+    # Training data has to begin somewhere, but any other split is expected to give a map for each of its steps.
+    if split != "train" and not fit.legacy and own.start < steps.start + first_label < own.stop:
+        warn(
+            f"{split}: the first step with a whole `window` is {grid.timeline.text(steps[first_label])}, as the source "
+            f"begins at {grid.timeline.text(steps[0])}. Add earlier steps to the source to predict those before it."
+        )
+    return Span(steps, first_label, absent)
+
+
+def _warn_of_mixed_units(channel: str, holders: dict[Part, str]) -> None:
+    """No error, since `K` and `kelvin` are one unit."""
+    stated: dict[str, str] = {}
+    for part, name in holders.items():
+        if unit := part.columns.unit(name):
+            stated.setdefault(folded(unit), f"{unit:.40} in {part.source.name}")
+    if len(stated) > 1:
+        warn(f"the unit of `{channel}` is {' and '.join(list(stated.values())[:2])}. Nothing is converted.")
 
 
 def _listed(grid: Grid, steps: range, chosen: NDArray[np.bool_]) -> str:

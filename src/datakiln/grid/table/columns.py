@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.grid.layout import COORDINATE_CHANNELS, TimeStep
-from datakiln.grid.names import find_coordinates, folded, missing_coordinate
+from datakiln.grid.names import find_coordinates, folded, missing_coordinate, unit_in
 from datakiln.grid.table.numbers import as_text, is_number, is_text, parse_numbers
 
-_ROW_NUMBERS = re.compile(r"|index|level_0|_index_level_\d+_|unnamed:_\d+")
+_ROW_NUMBERS = re.compile(r"|index|level_0|_index_level_\d+_|unnamed:_\d+|\.\.\.1")
 
 
 @dataclass
@@ -24,6 +24,8 @@ class Notes:
     coordinates: dict[str, str] | None = None
     """Set where the conversion named them itself."""
     calendar: str = "standard"
+    units: dict[str, str] = field(default_factory=dict)
+    """By column, where the file states one apart from the name."""
     texts: list[str] = field(default_factory=list)
     """Columns that proved to hold no numbers."""
     faults: dict[str, str] = field(default_factory=dict)
@@ -73,6 +75,10 @@ class Columns:
                     f"Set `time_step: {coarser}`, or `coordinates: {{{absent}: ...}}`."
                 )
             raise missing_coordinate("time", self.names)
+
+    def unit(self, name: str) -> str:
+        """Empty where none is stated."""
+        return self.notes.units.get(name, "").strip() or unit_in(name)
 
     def check(self, name: str) -> None:
         if name in self.notes.faults:

@@ -52,7 +52,7 @@ def csv_batches(path: Path, chosen: Mapping[str, str], notes: Notes) -> Iterator
     texts = _text_batches(path)
     top = next(texts)
     with prefixed(path):
-        first, names, coordinates = _below_header(top, chosen)
+        first, names, coordinates = _below_header(top, chosen, notes)
     as_text = {coordinates.get("time"), coordinates.get("month")}
     comma = has_decimal_commas(each for name, each in zip(names, first.columns, strict=False) if name not in as_text)
     good: Counter[str] = Counter()
@@ -95,7 +95,9 @@ def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
         raise DataError(f"{path} cannot be read as CSV: {reason or error!s:.300}\n{_EVEN_ROWS}") from None
 
 
-def _below_header(batch: pa.RecordBatch, chosen: Mapping[str, str]) -> tuple[pa.RecordBatch, list[str], dict[str, str]]:
+def _below_header(
+    batch: pa.RecordBatch, chosen: Mapping[str, str], notes: Notes
+) -> tuple[pa.RecordBatch, list[str], dict[str, str]]:
     """The header is the first row that names a latitude and a longitude."""
     rows = batch.slice(0, MOST_TITLE_ROWS).to_pylist()
     top = [[cell.strip() for cell in row.values() if cell is not None] for row in rows]
@@ -109,6 +111,7 @@ def _below_header(batch: pa.RecordBatch, chosen: Mapping[str, str]) -> tuple[pa.
                 units = below and not any(
                     re.match(r"\W*\d", below.get(coordinates[role], "")) for role in ("latitude", "longitude")
                 )
+                notes.units = below if units else {}
                 return batch.slice(number + 1 + bool(units)), names, coordinates
     likeliest = max(top, key=lambda row: sum(bool(re.match(r"[^\W\d]", cell)) for cell in row), default=[])
     if len(likeliest) < 2 or not any(re.match(r"[^\W\d]", cell) for cell in likeliest):
@@ -131,5 +134,6 @@ def _whole_rows(batch: pa.RecordBatch, fields: int) -> pa.RecordBatch:
     uneven = reduce(pc.or_, extra, batch[fields - 1].is_null())
     for row in batch.filter(uneven).slice(0, 1).to_pylist():
         cells = [cell for cell in row.values() if cell is not None]
-        raise DataError(f"the row {' '.join(cells)!r:.100} has {len(cells)} of {fields} fields.\n{_EVEN_ROWS}")
+        hint = " If R wrote it, pass `row.names = FALSE`." * (len(cells) == fields + 1)
+        raise DataError(f"the row {' '.join(cells)!r:.100} has {len(cells)} of {fields} fields.\n{_EVEN_ROWS}{hint}")
     return batch.select(range(fields))

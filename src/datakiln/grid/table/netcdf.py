@@ -39,6 +39,7 @@ def netcdf_batches(path: Path, chosen: Mapping[str, str], notes: Notes, outline:
             times = dates_of(dataset, names["time"], notes)
         places = {role: dataset[names[role]].values for role in ("latitude", "longitude")}
         notes.coordinates = {name: name for name in (*times, *places)}
+        notes.units = {name: str(each.attrs.get("units", "")) for name, each in variables.items()}
         order = [dimensions[2], *dimensions[:2]]
         shape = (steps, latitudes, longitudes)
         blocks: list[tuple[slice, ...]]

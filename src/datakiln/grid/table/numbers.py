@@ -13,6 +13,8 @@ MISSING_SPELLINGS = (
     *("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "<na>", "\\n", "-", "--", ".", "?"),
     *("#n/a", "#div/0!", "#value!", "#num!"),
 )
+# Spreadsheets translate their error values: `#NV`, `#N/D`, `#WERT!`. `###` is a number that did not fit its cell.
+_SPREADSHEET_ERROR = r"^#(\pL/?\pL|\S+[!?])$"
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _DECIMAL = r"^\s*[-+]?\d*MARK\d+([eE][-+]?\d+)?\s*$"
 _COULD_BE_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}MARK\d{3}\s*$"
@@ -64,6 +66,7 @@ def parse_numbers(texts: pa.Array, decimal_comma: bool = False) -> tuple[pa.Arra
     with suppress(pa.ArrowInvalid):
         return spelled.cast(pa.float64()), np.empty(0, np.intp)
     spelled = pc.replace_substring(spelled, "\u2212", "-")
+    spelled = pc.if_else(pc.match_substring_regex(spelled, _SPREADSHEET_ERROR), None, spelled)
     good = pc.match_substring_regex(spelled, _NUMBER).fill_null(True)
     return pc.if_else(good, spelled, None).cast(pa.float64()), np.flatnonzero(as_floats(good) == 0)
 
