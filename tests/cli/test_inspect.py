@@ -24,6 +24,15 @@ def test_inspect_names_a_path_that_is_not_there(unbuilt_lab):
     assert "typo" in unbuilt_lab.datakiln("inspect", "typo", check=False)
 
 
+def test_inspect_asks_for_one_dataset_of_the_results(lab):
+    assert "results/<name>" in lab.datakiln("inspect", "results", check=False)
+
+
+def test_a_warning_about_a_source_is_one_plain_line(project):
+    (project.folder / "a.csv").write_text("lat,lon,year,sst,depth\n0,0,2000,1,5 m\n0,1,2000,2,5 m\n")
+    assert project.datakiln("inspect", "a.csv").startswith("warning: `depth` in a.csv is mostly text")
+
+
 @pytest.mark.parametrize(("flag", "answer"), [("--help", "verify"), ("--version", "datakiln 0.")])
 def test_help_and_version_import_nothing_heavy(project, flag, answer):
     program = "from datakiln.cli.app import main; main()"

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its code when it runs, so that `--help` answers at once."""
 
+import functools
 import io
 import os
 import signal
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from datakiln.cli import archive
+from datakiln.core.errors import collected_warnings
 from datakiln.pipeline.console import exit_on_error
 
 if TYPE_CHECKING:
@@ -105,5 +107,6 @@ def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when the reader of a pipe, such as `head`, does.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # File names need not be UTF-8.
-    with exit_on_error():
+    show_once = functools.cache(lambda message: print(f"warning: {message}", file=sys.stderr))
+    with exit_on_error(), collected_warnings(show_once):
         app(prog_name="datakiln")

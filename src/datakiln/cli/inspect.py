@@ -9,9 +9,11 @@ import rich.console
 import rich.table
 
 from datakiln.core.description import Table
+from datakiln.core.errors import DataError
 from datakiln.core.manifest import NoManifestError, read_manifest
 from datakiln.core.wording import size_text
 from datakiln.pipeline.kinds import KINDS, surveyor, unknown_source
+from datakiln.pipeline.store import STORE
 
 
 def show_description(path: Path) -> None:
@@ -28,6 +30,8 @@ def show_description(path: Path) -> None:
 
 
 def _describe_source(path: Path) -> Sequence[Table]:
+    if (path / STORE).is_dir():
+        raise DataError(f"{path} holds the results of all datasets.\nName the folder of one: {path / '<name>'}.")
     for kind in KINDS:
         if (tables := surveyor(kind).describe(path)) is not None:
             return tables
