@@ -60,3 +60,10 @@ def test_a_published_split_whose_file_vanished_is_dropped_only_when_asked(lab):
     lab.change("flow", splits=["train", "valid"])
     lab.build()
     assert not (lab.results / "flow" / "test.h5").exists()
+
+
+def test_status_says_what_the_source_of_a_frozen_dataset_holds_beyond_the_result(lab):
+    lab.change("files", frozen=True)
+    assert "files: frozen\n" in lab.datakiln("status")
+    (lab.data / "files" / "late.txt").touch()
+    assert "files: frozen, but the source changed (3 -> 4 files)" in lab.datakiln("status")

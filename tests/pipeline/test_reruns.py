@@ -5,6 +5,7 @@ import random
 import shutil
 
 import numpy as np
+import pytest
 
 from tests.lab import CUBES, INDEXES, backdate
 
@@ -97,6 +98,20 @@ def test_a_file_named_as_the_target_is_brought_up_to_date(lab):
         lab.change("sea", patch=patch)
         lab.rerun(index)
         assert np.load(lab.folder / index).max(axis=0)[:2].tolist() == last_start
+
+
+@pytest.mark.parametrize("accident", ["new file names", "no state", "an edited file"])
+def test_a_target_is_brought_up_to_date_where_snakemake_itself_sees_no_change(lab, accident):
+    target = "results/sea/normalizer.json"
+    if accident == "new file names":
+        lab.change("sea", splits={"train": [2000, 2001]})
+    elif accident == "no state":
+        shutil.rmtree(lab.folder / ".snakemake")
+        lab.change("sea", scaler="standard")
+    else:
+        (lab.folder / target).write_text("{}")
+    lab.snakemake(target)
+    assert (lab.folder / target).read_bytes() == lab.from_nothing()["sea/normalizer.json"]
 
 
 def test_a_source_that_moved_is_not_converted_again(lab):

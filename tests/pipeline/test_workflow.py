@@ -72,7 +72,7 @@ def test_planning_imports_nothing_heavy(unbuilt_lab):
     program = """
 import sys
 from datakiln.pipeline.wiring import Kiln
-Kiln({}, []).everything(None)
+Kiln({}, [], force=set().add).everything(None)
 print(*sys.modules)
 """
     imported = set(unbuilt_lab.run([sys.executable, "-c", program]).stdout.split())
@@ -96,7 +96,7 @@ use rule * from kiln as kiln_*
 
 rule size:
     default_target: True
-    input: rules.kiln_all.input, archive="results/files/files.ffr"
+    input: archive="results/files/files.ffr"
     output: "size.txt"
     shell: "wc -c < {input.archive} > {output}"
 """

@@ -2,7 +2,7 @@ from datakiln.pipeline.keys import KEY_PATTERN
 from datakiln.pipeline.kinds import KINDS
 from datakiln.pipeline.wiring import Kiln
 
-kiln = Kiln(config, workflow.overwrite_configfiles)
+kiln = Kiln(config, workflow.overwrite_configfiles, force=lambda file: workflow.dag.forcefiles.add(file))
 
 ENVIRONMENT = "../../envs/datakiln.yaml"
 

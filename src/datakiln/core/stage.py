@@ -65,6 +65,8 @@ class Stage:
     needs: tuple["Stage", ...] = ()
     publishes: Mapping[str, str] = field(default_factory=dict)
     """From a published name to the file of this stage that appears under it. Not in the key."""
+    borrowed: tuple[Path, ...] = ()
+    """Files that `options` were read from, and that another dataset may publish."""
     libraries: tuple[str, ...] = ()
     """Distributions whose version belongs in the key."""
     cost: Callable[[Workload], Cost] = lambda _: Cost()

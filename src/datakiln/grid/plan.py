@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 from datakiln.core.errors import DataError, warn
 from datakiln.core.sources import Source, missing_source
@@ -31,7 +32,8 @@ SETTINGS = GridSettings
 
 def plan(dataset: Dataset[GridSettings]) -> list[Stage]:
     settings = dataset.settings
-    sources, saved = find_sources(settings.source), _saved_fit(settings)
+    sources, saved_file = find_sources(settings.source), _saved_file(settings)
+    saved = _saved_fit(settings, saved_file) if saved_file else None
     _warn_of_overlaps(settings)
     coordinates = settings.coordinates.model_dump(exclude_none=True)
     stems = {split: stem_of(split, *settings.splits[split], dataset.name) for split in _in_time_order(settings)}
@@ -51,6 +53,7 @@ def plan(dataset: Dataset[GridSettings]) -> list[Stage]:
         sources=sources,
         needs=(*convert, scan),
         publishes={NORMALIZER_FILE: NORMALIZER_FILE} | named(SCALERS_FILE, of=list(stems)),
+        borrowed=(saved_file,) if saved_file else (),
         libraries=("scikit-learn",),
         cost=_fit_cost,
     )
@@ -119,13 +122,17 @@ def _index_options(settings: GridSettings, split: str) -> IndexOptions:
     )
 
 
-def _saved_fit(settings: GridSettings) -> Fit | None:
-    """Its numbers, not its time, go into the keys: publishing touches the file that this usually names."""
+def _saved_file(settings: GridSettings) -> Path | None:
     if settings.normalizer is None:
         return None
     path = settings.normalizer / NORMALIZER_FILE if settings.normalizer.is_dir() else settings.normalizer
     if not path.exists():
         raise missing_source(f"the `normalizer` {path} does not exist. Build the dataset that it belongs to first.")
+    return path
+
+
+def _saved_fit(settings: GridSettings, path: Path) -> Fit:
+    """Its numbers, not its time, go into the keys: publishing touches the file that this usually names."""
     fit = read_fit(path)
     asked = {key: getattr(settings, key) for key in settings.model_fields_set}
     fixed = ("scaler", "target_scale", "target_upper", "legacy", "time_step", "coordinate_channels")

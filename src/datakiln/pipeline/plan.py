@@ -44,6 +44,7 @@ class Plan:
             "report", ReportOptions(tuple(self.warnings)), needs=stages, publishes={REPORT: REPORT}, cost=_report_cost
         )
         self.stages = (*stages, report) if config.report else stages
+        self.borrowed = [path for stage in stages for path in stage.borrowed]
 
     @property
     def published_names(self) -> list[str]:

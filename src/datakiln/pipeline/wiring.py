@@ -4,7 +4,7 @@ Snakemake shows an exception from any of these with a traceback, so they end the
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST
 from datakiln.core.stage import Cost, Stage
 from datakiln.pipeline.audit import withdraw_damage
+from datakiln.pipeline.borrowed import left_stale
 from datakiln.pipeline.commands import publish_command, select_command, stage_command
 from datakiln.pipeline.config import Config, validate_config
 from datakiln.pipeline.config_files import gather_config
@@ -61,9 +62,11 @@ class Kiln:
     """
 
     @exit_on_error()
-    def __init__(self, given: Mapping[str, Any], files: Sequence[str | Path]) -> None:
+    def __init__(self, given: Mapping[str, Any], files: Sequence[str | Path], force: Callable[[str], None]) -> None:
+        """`force` makes Snakemake run the job that writes a given file."""
         self.config = validate_config(gather_config([Path(file) for file in files], given))
         self.plans = make_plans(self.config)
+        self._force = force
         self._audited: set[str] = set()
         self._summary: Summary | None = None
 
@@ -86,10 +89,14 @@ class Kiln:
     @exit_on_error()
     def receipt(self, dataset: str) -> str:
         plan = self.plans[dataset]
+        receipt = plan.shelf.receipt_file(plan.receipt_key)
         if dataset not in self._audited:
             self._audited.add(dataset)
             withdraw_damage(plan)
-        return str(plan.shelf.receipt_file(plan.receipt_key))
+        if not receipt.exists():
+            # Asked for a published file that exists, Snakemake may not look at what it is made from.
+            self._force(self.manifest(dataset))
+        return str(receipt)
 
     @exit_on_error()
     def records(self, dataset: str) -> list[str]:
@@ -136,6 +143,11 @@ class Kiln:
         """The run's summary, once no job is left."""
         _cancel_scheduler_timers()
         return self._summary.text() if self._summary else ""
+
+    @exit_on_error()
+    def fail_if_stale(self) -> None:
+        if problems := list(left_stale(self.plans[name] for name in sorted(self._audited))):
+            raise DataError("\n".join(problems))
 
     @exit_on_error()
     def _cost(self, wildcards: Wildcards, threads: int) -> Cost:
