@@ -48,7 +48,7 @@ def test_gridded_files_as_they_ship_build_with_no_edit(project, source, step, ta
         rows.set_index(["time", "latitude", "longitude"])[["sst", "sss"]].to_xarray().to_netcdf(
             project.folder / f"product/{year}.nc"
         )
-    assert "warning" not in project.datakiln("init", "work", source)
+    assert "warning" not in project.datakiln("init", "work", source).lower()
     work = Project(project.folder / "work")
     [(name, settings)] = yaml.safe_load(work.config_file.read_text())["datasets"].items()
     assert (settings["time_step"], settings["target"], list(settings["splits"])) == (

@@ -234,7 +234,11 @@ def test_a_column_without_spread_is_only_shifted_with_a_warning(sea):
 
 def test_overlapping_splits_build_with_a_warning(sea):
     sea.build(table_of(), splits={"train": [2000, 2001], "all": [2000, 2002]})
-    assert "the splits `train` and `all` overlap from 2000 to 2001, so they share labels." in sea.warnings
+    assert sorted(sea.warnings.splitlines()) == [
+        "all: the first step with a whole `window` is 2000-03, as the source begins at 2000-01. "
+        "Add earlier steps to the source to predict those before it.",
+        "the splits `train` and `all` overlap from 2000 to 2001, so they share labels.",
+    ]
     assert_close(sea.cube("all")[:, :, :24], sea.cube("train"))
 
 
