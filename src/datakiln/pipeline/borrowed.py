@@ -10,12 +10,13 @@ from datakiln.pipeline.plan import Plan
 
 def about_to_change(plan: Plan, plans: Iterable[Plan]) -> Iterator[str]:
     """Phrases for the borrowed files that a run of `plans` will publish anew."""
-    for owner in plans if plan.borrowed else ():
+    borrowed = {path.resolve() for path in plan.borrowed}
+    for owner in plans if borrowed else ():
         if not (published := owner.shelf.published()):
             continue
         for name, link in published.links.items():
             path = owner.shelf.results / name
-            if path.resolve() in (each.resolve() for each in plan.borrowed) and owner.links.get(name) != link:
+            if path.resolve() in borrowed and owner.links.get(name) != link:
                 yield f"{path} will be rebuilt"
 
 
