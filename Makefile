@@ -34,7 +34,7 @@ bench: $(VENV)/.bench
 
 # Writes the schema and the tables in config/ from the settings models.
 reference: $(VENV)/.core
-	$(BIN)/python -m datakiln.pipeline.reference
+	$(BIN)/python -m tools.reference
 
 $(VENV)/.core: pyproject.toml envs/constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -27,8 +27,8 @@ from benchmarks.measure import (
 )
 from benchmarks.synthetic import FIRST_YEAR, ocean_settings, write_ocean_feather
 from datakiln.grid import PatchDataset
-from datakiln.grid.build.index import write_index
-from datakiln.grid.options import IndexOptions
+from datakiln.grid.stages.index import write_index
+from datakiln.grid.stages.options import IndexOptions
 
 PATCH, WINDOW, BATCH, BATCHES = 18, 13, 128, 20
 PATCHES_LOOKED_AT = 100_000

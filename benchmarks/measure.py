@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import datakiln
-from datakiln.pipeline.commands import stage_command
-from datakiln.pipeline.config import validate_config
+from datakiln.pipeline.config.validation import validate_config
 from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.run.commands import stage_command
 
 BASELINES = Path(__file__).with_name("baselines")
 

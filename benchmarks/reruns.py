@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.measure import Run, heading, is_quick, medians, ratio_row, row, run, scratch
 from benchmarks.synthetic import write_files
 from datakiln.core.locations import BUNDLE, SNAKEFILE
-from datakiln.pipeline.config_files import DEFAULT_CONFIG, read_config_file
+from datakiln.pipeline.config.files import DEFAULT_CONFIG, read_config_file
 
 ROUNDS = 7
 

@@ -11,11 +11,11 @@ from unittest import mock
 import yaml
 
 from datakiln.core.errors import DataError
-from datakiln.pipeline.audit import audit, withdraw_damage
-from datakiln.pipeline.commands import publish_command, select_command, stage_command
-from datakiln.pipeline.config import validate_config
-from datakiln.pipeline.config_files import gather_config
-from datakiln.pipeline.wiring import make_plans
+from datakiln.pipeline.config.files import gather_config
+from datakiln.pipeline.config.validation import validate_config
+from datakiln.pipeline.run.commands import publish_command, select_command, stage_command
+from datakiln.pipeline.snakemake import make_plans
+from datakiln.pipeline.store.audit import audit, withdraw_damage
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 EXAMPLE = REPOSITORY / "resources" / "example"

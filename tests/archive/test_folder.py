@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datakiln.archive import PackedFolder, pack_folder
-from datakiln.archive.build import pack
 from datakiln.archive.read.archive import Archive
 from datakiln.archive.read.extract import extract
+from datakiln.archive.stages import pack
 from datakiln.core.errors import DataError
 from tests.archive.trees import MANIFEST, MEMBERS, WRITTEN, contents_of, forge, make_folder
 

@@ -40,4 +40,4 @@ def test_help_and_version_import_nothing_heavy(project, flag, answer):
     imported = {line.rpartition("|")[2].strip() for line in output.splitlines() if line.startswith("import time")}
     assert answer in output
     assert "typer" in imported
-    assert not imported & {"numpy", "yaml", "snakemake", "datakiln.pipeline.config"}
+    assert not imported & {"numpy", "yaml", "snakemake", "datakiln.pipeline.config.validation"}

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datakiln.grid import Normalizer
-from datakiln.grid.build import bands
+from datakiln.grid.stages.cube import bands
 from tests.grid.tables import SCALERS, Sea, assert_close, plain_cube, table_of
 from tests.project import Project
 

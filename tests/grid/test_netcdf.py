@@ -13,7 +13,7 @@ import xarray as xr
 from sklearn.preprocessing import RobustScaler
 
 from datakiln.grid import PatchDataset, Stitcher
-from datakiln.grid.table import netcdf
+from datakiln.grid.sources.tables import netcdf
 from tests.grid.tables import Sea, assert_close
 from tests.project import EXAMPLE
 

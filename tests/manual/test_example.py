@@ -10,7 +10,7 @@ import sys
 import pytest
 import yaml
 
-from datakiln.pipeline.config import validate_config
+from datakiln.pipeline.config.validation import validate_config
 from tests.project import REPOSITORY, Project
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

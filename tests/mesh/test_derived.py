@@ -10,7 +10,7 @@ import pytest
 
 from datakiln.core.errors import DataError
 from datakiln.mesh import FrameDataset, Trajectories
-from datakiln.mesh.build import statistics
+from datakiln.mesh.stages import statistics
 from tests.mesh.records import FLAG, PLATE, SMALL, WATER, mesh_meta, parsed, random_trajectory, stocked, write_source
 
 

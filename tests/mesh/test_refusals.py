@@ -10,7 +10,7 @@ import pytest
 from crc32c import crc32c
 
 from datakiln.core.errors import DataError
-from datakiln.mesh.build import convert
+from datakiln.mesh.stages import convert
 from tests.lab import flip_a_bit
 from tests.mesh.records import BY_USERS, FLAG, SMALL, WATER, random_trajectory, stocked, write_source
 

@@ -13,7 +13,7 @@ import xxhash
 
 from datakiln.core.errors import DataError
 from datakiln.mesh import Trajectories
-from datakiln.pipeline.commands import stage_command
+from datakiln.pipeline.run.commands import stage_command
 from tests.lab import CUBES, INDEXES
 from tests.project import run_script
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from datakiln.pipeline import code
+from datakiln.pipeline.store import code
 
 SCRIPT = '''
 """Doc."""

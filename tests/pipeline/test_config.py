@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from datakiln.core.errors import DataError
-from datakiln.pipeline import reference
-from datakiln.pipeline.config import TopLevel, validate_config
-from datakiln.pipeline.config_files import gather_config, read_config_file
+from datakiln.pipeline.config.files import gather_config, read_config_file
+from datakiln.pipeline.config.validation import TopLevel, validate_config
 from datakiln.pipeline.kinds import KINDS, planner
 from tests.lab import DATASETS
 from tests.project import REPOSITORY
+from tools import reference
 
 TYPED = "datasets:\n  é:\n    kind: archive\n    source: data/x\n"
 

@@ -77,7 +77,7 @@ def test_a_new_dataset_touches_no_other(lab):
 
 
 def test_an_edit_to_a_module_that_builds_meshes_rebuilds_only_meshes(lab, tmp_path):
-    module = lab.install_copy(tmp_path / "install") / "mesh" / "tfrecord.py"
+    module = lab.install_copy(tmp_path / "install") / "mesh" / "sources" / "tfrecord.py"
     module.write_text(module.read_text() + "\nEDITED = True\n")
     assert "flow: the code of datakiln changed" in lab.datakiln("status", check=False)
     rebuilt = lab.rerun()

@@ -71,7 +71,7 @@ def test_mistakes_stop_the_run_before_any_job_without_a_traceback(unbuilt_lab):
 def test_planning_imports_nothing_heavy(unbuilt_lab):
     program = """
 import sys
-from datakiln.pipeline.wiring import Kiln
+from datakiln.pipeline.snakemake import Kiln
 Kiln({}, [], force=set().add).everything(None)
 print(*sys.modules)
 """

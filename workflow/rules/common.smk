@@ -1,6 +1,6 @@
-from datakiln.pipeline.keys import KEY_PATTERN
+from datakiln.pipeline.store.keys import KEY_PATTERN
 from datakiln.pipeline.kinds import KINDS
-from datakiln.pipeline.wiring import Kiln
+from datakiln.pipeline.snakemake import Kiln
 
 kiln = Kiln(config, workflow.overwrite_configfiles, force=lambda file: workflow.dag.forcefiles.add(file))
 

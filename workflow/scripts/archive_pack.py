@@ -2,9 +2,9 @@
 
 from types import NoneType
 
-from datakiln.archive.build.pack import pack_source
-from datakiln.archive.layout import STORED_ARCHIVE
-from datakiln.pipeline.job import running_job
+from datakiln.archive.format import STORED_ARCHIVE
+from datakiln.archive.stages.pack import pack_source
+from datakiln.pipeline.run.job import running_job
 
 with running_job(NoneType) as job:
     pack_source(job.sources[0], job.out / STORED_ARCHIVE)

@@ -1,10 +1,10 @@
 """Summarize an archive's members."""
 
-from datakiln.archive.layout import STORED_ARCHIVE
-from datakiln.archive.report import report_sections
+from datakiln.archive.describe.report import report_sections
+from datakiln.archive.format import STORED_ARCHIVE
 from datakiln.core.description import ReportOptions
 from datakiln.core.report import write_report
-from datakiln.pipeline.job import running_job
+from datakiln.pipeline.run.job import running_job
 
 with running_job(ReportOptions) as job:
     sections = report_sections(job.inputs["pack"] / STORED_ARCHIVE)

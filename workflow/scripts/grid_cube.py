@@ -1,11 +1,11 @@
 """Write one split's normalized cube."""
 
-from datakiln.grid.build.cube import write_cube
-from datakiln.grid.build.grid import Grid
-from datakiln.grid.layout import NORMALIZER_FILE
-from datakiln.grid.options import CubeOptions
-from datakiln.grid.saved import read_fit
-from datakiln.pipeline.job import running_job
+from datakiln.grid.format import NORMALIZER_FILE
+from datakiln.grid.normalizer_file import read_fit
+from datakiln.grid.stages.cube.cube import write_cube
+from datakiln.grid.stages.options import CubeOptions
+from datakiln.grid.stages.scan.grid import Grid
+from datakiln.pipeline.run.job import running_job
 
 with running_job(CubeOptions) as job:
     grid = Grid.load(job.inputs["scan"], job.sources, job.inputs.get("convert"))

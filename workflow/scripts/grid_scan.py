@@ -1,9 +1,9 @@
 """Find the table's axes."""
 
-from datakiln.grid.build.scan import scan_table
-from datakiln.grid.options import ScanOptions
-from datakiln.grid.table.table import Table
-from datakiln.pipeline.job import running_job
+from datakiln.grid.sources.tables.table import Table
+from datakiln.grid.stages.options import ScanOptions
+from datakiln.grid.stages.scan.scan import scan_table
+from datakiln.pipeline.run.job import running_job
 
 with running_job(ScanOptions) as job:
     table = Table(job.sources, job.inputs.get("convert"), job.options.coordinates)

@@ -1,8 +1,8 @@
 """Convert one split's TFRecords to HDF5."""
 
-from datakiln.mesh.build.convert import convert_split
-from datakiln.mesh.options import ConvertOptions
-from datakiln.pipeline.job import running_job
+from datakiln.mesh.stages.convert import convert_split
+from datakiln.mesh.stages.options import ConvertOptions
+from datakiln.pipeline.run.job import running_job
 
 with running_job(ConvertOptions) as job:
     _metadata, *shards = job.sources

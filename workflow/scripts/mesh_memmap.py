@@ -2,9 +2,9 @@
 
 from types import NoneType
 
-from datakiln.mesh.build.exports import export_memmap
-from datakiln.mesh.layout import STORED_SPLIT
-from datakiln.pipeline.job import running_job
+from datakiln.mesh.format import STORED_SPLIT
+from datakiln.mesh.stages.exports import export_memmap
+from datakiln.pipeline.run.job import running_job
 
 with running_job(NoneType) as job:
     export_memmap(job.inputs[f"convert-{job.split}"] / STORED_SPLIT, job.out / "split")

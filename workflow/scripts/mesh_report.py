@@ -2,8 +2,8 @@
 
 from datakiln.core.description import ReportOptions
 from datakiln.core.report import write_report
-from datakiln.mesh.report import report_sections
-from datakiln.pipeline.job import running_job
+from datakiln.mesh.describe.report import report_sections
+from datakiln.pipeline.run.job import running_job
 
 with running_job(ReportOptions) as job:
     write_report(job.out, job.dataset, job.options.warnings + job.warnings, report_sections(job.published))

@@ -2,9 +2,9 @@
 
 from types import NoneType
 
-from datakiln.mesh.build.statistics import write_statistics
-from datakiln.mesh.layout import STATISTICS_FILE, STORED_SPLIT
-from datakiln.pipeline.job import running_job
+from datakiln.mesh.format import STATISTICS_FILE, STORED_SPLIT
+from datakiln.mesh.stages.statistics import write_statistics
+from datakiln.pipeline.run.job import running_job
 
 with running_job(NoneType) as job:
     write_statistics(job.inputs["convert-train"] / STORED_SPLIT, job.out / STATISTICS_FILE, threads=job.threads)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from datakiln.pipeline.publish import publish, running_step
+from datakiln.pipeline.store.publish import publish, running_step
 
 with running_step(argparse.ArgumentParser(description=__doc__)) as (shelf, arguments):
     publish(shelf, arguments.key)

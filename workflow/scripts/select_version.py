@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from datakiln.pipeline.publish import running_step, select
+from datakiln.pipeline.store.publish import running_step, select
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--entry", action="append", required=True, help="the name of a store entry of this version")

@@ -1,8 +1,8 @@
 """The stages of an archive."""
 
-from datakiln.archive.layout import STORED_ARCHIVE, SUFFIX
+from datakiln.archive.format import STORED_ARCHIVE, SUFFIX
 from datakiln.archive.settings import ArchiveSettings
-from datakiln.archive.walk import Folder
+from datakiln.archive.sources.walk import Folder
 from datakiln.core.errors import DataError
 from datakiln.core.sources import missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload

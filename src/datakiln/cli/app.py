@@ -12,10 +12,10 @@ import typer
 
 from datakiln.cli import archive
 from datakiln.core.errors import collected_warnings
-from datakiln.pipeline.console import exit_on_error
+from datakiln.pipeline.run.console import exit_on_error
 
 if TYPE_CHECKING:
-    from datakiln.pipeline.config import Config
+    from datakiln.pipeline.config.validation import Config
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(archive.app, name="archive", help="Look inside an archive.")
@@ -95,8 +95,8 @@ def clean(
 
 def _enter(directory: Path, files: list[Path] | None) -> "Config":
     """Change to the working folder and read the config. As for Snakemake, `files` are relative to where we were."""
-    from datakiln.pipeline.config import validate_config
-    from datakiln.pipeline.config_files import gather_config
+    from datakiln.pipeline.config.files import gather_config
+    from datakiln.pipeline.config.validation import validate_config
 
     absolute = [file.absolute() for file in files or []]
     os.chdir(directory)

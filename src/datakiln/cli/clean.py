@@ -2,10 +2,10 @@
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
-from datakiln.pipeline.config import Config
-from datakiln.pipeline.leftovers import find_leftovers
-from datakiln.pipeline.store import shelves_in
-from datakiln.pipeline.wiring import make_plans
+from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.snakemake import make_plans
+from datakiln.pipeline.store.entries import shelves_in
+from datakiln.pipeline.store.leftovers import find_leftovers
 
 
 def clean_store(config: Config, *, dry_run: bool, force: bool) -> None:

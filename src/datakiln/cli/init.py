@@ -15,7 +15,7 @@ from datakiln.core.description import Suggestion
 from datakiln.core.errors import DataError
 from datakiln.core.locations import BUNDLE
 from datakiln.core.settings import MAX_NAME_BYTES
-from datakiln.pipeline.config_files import DEFAULT_CONFIG, read_config_file
+from datakiln.pipeline.config.files import DEFAULT_CONFIG, read_config_file
 from datakiln.pipeline.kinds import KINDS, surveyor, unknown_source
 
 SNAKEFILE_TEXT = '''\

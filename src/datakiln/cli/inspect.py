@@ -13,7 +13,7 @@ from datakiln.core.errors import DataError
 from datakiln.core.manifest import NoManifestError, read_manifest
 from datakiln.core.wording import size_text
 from datakiln.pipeline.kinds import KINDS, surveyor, unknown_source
-from datakiln.pipeline.store import STORE
+from datakiln.pipeline.store.entries import STORE
 
 
 def show_description(path: Path) -> None:

@@ -9,14 +9,14 @@ from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, Fingerprint, Manifest, read_manifest
 from datakiln.core.stage import Stage
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.audit import Audit, audit
 from datakiln.pipeline.borrowed import about_to_change
-from datakiln.pipeline.changes import changed_settings
-from datakiln.pipeline.config import Config
-from datakiln.pipeline.frozen import check_frozen
-from datakiln.pipeline.leftovers import find_leftovers
+from datakiln.pipeline.config.changes import changed_settings
+from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.plan import Plan
-from datakiln.pipeline.store import Receipt
+from datakiln.pipeline.store.audit import Audit, audit
+from datakiln.pipeline.store.entries import Receipt
+from datakiln.pipeline.store.frozen import check_frozen
+from datakiln.pipeline.store.leftovers import find_leftovers
 
 MOST_REASONS = 6
 

@@ -17,19 +17,19 @@ from datakiln.compat.scalers import load_scalers, scalings_of
 from datakiln.core.disk import sync
 from datakiln.core.errors import DataError, collected_warnings, warn
 from datakiln.grid import legacy
-from datakiln.grid.build.channels import choose_channels
-from datakiln.grid.build.cube import write_cube
-from datakiln.grid.build.fit import fit_table
-from datakiln.grid.build.grid import Grid
-from datakiln.grid.build.scalers import scalers_of
-from datakiln.grid.build.scan import scan_table
-from datakiln.grid.files import find_sources
-from datakiln.grid.layout import CUBE_FILE, META_FILE, SCALERS_FILE, SUFFIXES, stem_of
-from datakiln.grid.options import CubeOptions, FitOptions, ScanOptions
+from datakiln.grid.format import CUBE_FILE, META_FILE, SCALERS_FILE, SUFFIXES, stem_of
+from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.read.split_files import read_meta
-from datakiln.grid.saved import Fit
-from datakiln.grid.table.convert import convert_sources
-from datakiln.grid.table.table import Table
+from datakiln.grid.sources.files import find_sources
+from datakiln.grid.sources.tables.convert import convert_sources
+from datakiln.grid.sources.tables.table import Table
+from datakiln.grid.stages.cube.cube import write_cube
+from datakiln.grid.stages.fit.channels import choose_channels
+from datakiln.grid.stages.fit.fit import fit_table
+from datakiln.grid.stages.fit.scalers import scalers_of
+from datakiln.grid.stages.options import CubeOptions, FitOptions, ScanOptions
+from datakiln.grid.stages.scan.grid import Grid
+from datakiln.grid.stages.scan.scan import scan_table
 
 Config = Mapping[str, Any]
 Scalers = dict[str, Any]

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from datakiln.core.errors import DataError, did_you_mean
-from datakiln.mesh.metadata import Metadata, read_metadata
-from datakiln.mesh.splits import find_splits, in_order
+from datakiln.mesh.sources.metadata import Metadata, read_metadata
+from datakiln.mesh.sources.splits import find_splits, in_order
 
 
 def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
     """A `tf.data.Dataset` of trajectories, each a dict of tensors. Static fields are tiled, and ragged ones ragged."""
     import tensorflow as tf
 
-    from datakiln.mesh.build.tensorflow_reader import record_dataset
+    from datakiln.mesh.sources.tensorflow_reader import record_dataset
 
     metadata, splits = read_metadata(Path(path) / "meta.json"), find_splits(Path(path))
     if metadata.particles:
@@ -27,7 +27,7 @@ def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
 
 
 def _parse(tf: Any, metadata: Metadata, record: Any) -> dict[str, Any]:
-    from datakiln.mesh.build.features import lengths_name, wanted_features
+    from datakiln.mesh.sources.features import lengths_name, wanted_features
 
     names = wanted_features(metadata.fields, particles=False).whole
     features = tf.io.parse_single_example(record, {name: tf.io.RaggedFeature(tf.string) for name in names})

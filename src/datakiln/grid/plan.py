@@ -11,8 +11,7 @@ from datakiln.core.errors import DataError, warn
 from datakiln.core.sources import Source, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.grid import legacy
-from datakiln.grid.files import NO_NETCDF, find_sources, format_of
-from datakiln.grid.layout import (
+from datakiln.grid.format import (
     CUBE_FILE,
     GRID_FILE,
     INDEX_FILE,
@@ -22,10 +21,18 @@ from datakiln.grid.layout import (
     SUFFIXES,
     stem_of,
 )
-from datakiln.grid.names import folded
-from datakiln.grid.options import ConvertOptions, CubeOptions, FitOptions, IndexOptions, NormalizerOptions, ScanOptions
-from datakiln.grid.saved import Fit, read_fit
+from datakiln.grid.normalizer_file import Fit, read_fit
 from datakiln.grid.settings import GridSettings
+from datakiln.grid.sources.files import NO_NETCDF, find_sources, format_of
+from datakiln.grid.sources.names import folded
+from datakiln.grid.stages.options import (
+    ConvertOptions,
+    CubeOptions,
+    FitOptions,
+    IndexOptions,
+    NormalizerOptions,
+    ScanOptions,
+)
 
 SETTINGS = GridSettings
 

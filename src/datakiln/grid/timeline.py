@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.layout import TimeStep
+from datakiln.grid.format import TimeStep
 
 LAST_YEAR = 9999
 CALENDARS = {

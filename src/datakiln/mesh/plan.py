@@ -10,11 +10,11 @@ from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.settings import check_name
 from datakiln.core.sources import Source, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
-from datakiln.mesh.layout import METADATA_FILE, STATISTICS_FILE, STORED_SPLIT
-from datakiln.mesh.metadata import Field, Metadata, metadata_file, read_metadata
-from datakiln.mesh.options import ConvertOptions
+from datakiln.mesh.format import METADATA_FILE, STATISTICS_FILE, STORED_SPLIT
 from datakiln.mesh.settings import MeshSettings
-from datakiln.mesh.splits import find_splits, in_order
+from datakiln.mesh.sources.metadata import Field, Metadata, metadata_file, read_metadata
+from datakiln.mesh.sources.splits import find_splits, in_order
+from datakiln.mesh.stages.options import ConvertOptions
 
 SETTINGS = MeshSettings
 
@@ -131,7 +131,7 @@ def _reading_cost(file: Path, work: Workload) -> Cost:
 
 
 def _first_record_size(file: Path) -> int:
-    from datakiln.mesh.tfrecord import records_in  # Only a run that has work to do needs its libraries.
+    from datakiln.mesh.sources.tfrecord import records_in  # Only a run that has work to do needs its libraries.
 
     with suppress(DataError, StopIteration):  # The job will say what is wrong.
         return next(records_in(file)).size

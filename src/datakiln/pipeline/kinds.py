@@ -24,7 +24,7 @@ class Planner(Protocol):
 
 
 class Surveyor(Protocol):
-    """`datakiln.<kind>.survey`. Where it may return None, that means that the path is not of this kind."""
+    """`datakiln.<kind>.describe.inspection`. Where it may return None, that means that the path is not of this kind."""
 
     def suggest(self, source: Path) -> Sequence[Suggestion] | None:
         """The settings that build `source` as it is. A first one named `source` is a pattern inside that folder."""
@@ -44,7 +44,7 @@ def planner(kind: str) -> Planner:
 
 
 def surveyor(kind: str) -> Surveyor:
-    return cast(Surveyor, import_module(f"datakiln.{kind}.survey"))
+    return cast(Surveyor, import_module(f"datakiln.{kind}.describe.inspection"))
 
 
 def unknown_source(path: Path) -> DataError:

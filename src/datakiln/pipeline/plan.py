@@ -13,11 +13,11 @@ from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NoManifestError,
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.core.wording import os_error_text
-from datakiln.pipeline.code import code_digest
-from datakiln.pipeline.config import Config
-from datakiln.pipeline.keys import fingerprint_of, key_of
+from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.kinds import planner
-from datakiln.pipeline.store import LOGS, SNAKEMAKE_STATE, Entry, Shelf
+from datakiln.pipeline.store.code import code_digest
+from datakiln.pipeline.store.entries import LOGS, SNAKEMAKE_STATE, Entry, Shelf
+from datakiln.pipeline.store.keys import fingerprint_of, key_of
 
 CHANGED_AFTER_PLANNING = "the config or the source changed after this job was planned.\nRun `snakemake` again."
 

@@ -14,7 +14,7 @@ from typing import Self, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.archive.layout import SUFFIX
+from datakiln.archive.format import SUFFIX
 from datakiln.archive.read.records import Record, RecordFile
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import NoManifestError, read_manifest

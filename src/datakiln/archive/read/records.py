@@ -8,7 +8,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
-from datakiln.archive.layout import MAX_RECORDS, PREAMBLE, header_size
+from datakiln.archive.format import MAX_RECORDS, PREAMBLE, header_size
 from datakiln.core.disk import prefetch, read_into
 from datakiln.core.errors import DataError, warn
 

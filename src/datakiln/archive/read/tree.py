@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from datakiln.archive.layout import MAX_DEPTH, TREE_MAGIC
+from datakiln.archive.format import MAX_DEPTH, TREE_MAGIC
 from datakiln.core.errors import DataError
 
 Tree = dict[str, "Tree | int"]

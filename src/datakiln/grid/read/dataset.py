@@ -8,8 +8,8 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from datakiln.grid.layout import CUBE_FILE, INDEX_FILE, META_FILE
-from datakiln.grid.normalizer import Normalizer
+from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE
+from datakiln.grid.read.normalizer import Normalizer
 from datakiln.grid.read.patches import Patches, best_labelled
 from datakiln.grid.read.split_files import read_meta, split_files
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
-from datakiln.grid.layout import SUFFIXES, stem_of
+from datakiln.grid.format import SUFFIXES, stem_of
 
 
 def split_files(folder: Path, split: str) -> dict[str, Path]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.edges import cell_type, edge_features, two_way_edges
-from datakiln.mesh.layout import CELLS, POSITION_FIELDS, first_of
+from datakiln.mesh.format import CELLS, POSITION_FIELDS, first_of
 from datakiln.mesh.read.trajectories import open_split
 
 Sample = dict[str, Any]

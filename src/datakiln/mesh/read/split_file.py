@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from datakiln.mesh.layout import (
+from datakiln.mesh.format import (
     FIELDS_ATTRIBUTE,
     FRAMES_ATTRIBUTE,
     METADATA_ATTRIBUTE,

@@ -1,0 +1,1 @@
+"""Where an archive's members come from."""

@@ -1,1 +1,0 @@
-"""The stages that turn a table into cubes and indexes."""

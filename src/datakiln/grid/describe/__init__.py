@@ -1,0 +1,1 @@
+"""What `datakiln inspect`, `datakiln init` and the report say about gridded data."""

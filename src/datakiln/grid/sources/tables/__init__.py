@@ -1,0 +1,1 @@
+"""Feather, Parquet and CSV, read as batches of rows."""

@@ -1,0 +1,1 @@
+"""The cube stage, which writes one split's normalized array."""

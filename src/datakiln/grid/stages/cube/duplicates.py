@@ -1,0 +1,72 @@
+"""The message for cells that have several rows. Finding them costs another pass, so it is made only on failure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from datakiln.core.errors import DataError
+from datakiln.core.wording import counted
+from datakiln.grid.sources.tables.table import Part
+from datakiln.grid.stages.scan.grid import Grid
+
+MOST_CELLS_AT_ONCE = 1 << 28
+CELLS_NAMED = 3
+
+
+def duplicate_error(grid: Grid, period: range, channels: Sequence[str]) -> DataError:
+    shape = (len(grid.latitude), len(grid.longitude), len(period))
+    cells = shape[0] * shape[1] * shape[2]
+    for parts in dict.fromkeys(tuple(grid.table.holders(name)) for name in channels):
+        for start in range(0, cells, MOST_CELLS_AT_ONCE):
+            counts = np.zeros(min(MOST_CELLS_AT_ONCE, cells - start), np.uint8)
+            for part in parts:
+                for placed in grid.place(part, grid.contents[part].batches_in(period), period):
+                    flat = np.ravel_multi_index((placed.latitude, placed.longitude, placed.time), shape) - start
+                    where, more = np.unique(flat[(flat >= 0) & (flat < len(counts))], return_counts=True)
+                    counts[where] = np.minimum(counts[where] + more, 2)
+            if total := int(np.count_nonzero(crowded := counts > 1)):
+                first = []
+                for _ in range(min(total, CELLS_NAMED)):
+                    crowded[found := int(np.argmax(crowded))] = False
+                    first.append(tuple(map(int, np.unravel_index(start + found, shape))))
+                return _describe(
+                    grid,
+                    period,
+                    parts,
+                    first,
+                    ("" if len(counts) == cells else "at least ") + counted(total, "such cell"),
+                )
+    raise AssertionError("rows overflowed their band, but no cell has two")
+
+
+def _describe(grid: Grid, period: range, parts: Sequence[Part], cells: list[tuple[int, ...]], total: str) -> DataError:
+    files: dict[str, None] = {}
+    times, count = set(), 0
+    for part in parts:
+        clock = [name for role, name in part.columns.coordinates.items() if role not in ("latitude", "longitude")]
+        for placed in grid.place(part, grid.contents[part].batches_in(period), period, clock):
+            here = (np.stack([placed.latitude, placed.longitude, placed.time], axis=1) == cells[0]).all(axis=1)
+            for row in np.arange(placed.rows.batch.num_rows)[placed.chosen][here]:
+                files[str(part.source.path)], count = None, count + 1
+                times.add(tuple(str(placed.rows.batch[name][row]) for name in clock))
+    step = grid.timeline.step
+    first, *others = (
+        f"latitude {grid.latitude.values[lat]:g}, longitude {grid.longitude.values[lon]:g}, "
+        + grid.timeline.text(period[time])
+        for lat, lon, time in cells
+    )
+    if len(files) > 1:
+        remedy = "Give each variable and time in one file only."
+    elif len(times) > 1:
+        finer = {"year": "`time_step: month` or `time_step: day`", "month": "`time_step: day`"}.get(step)
+        remedy = f"It has several times in one {step}. " + (
+            f"Set {finer}, or average them." if finer else "Average them."
+        )
+    else:
+        remedy = f"Each cell needs one row per {step}. Remove or average the repeats; of several depths, keep one."
+    years = "from {} to {}".format(*grid.timeline.texts([period[0], period[-1]]))
+    also = f"; next come {' and '.join(others)}" if others else ""
+    verb = "hold" if len(files) > 1 else "holds"
+    return DataError(
+        f"{' and '.join(list(files)[:3])} {verb} {count:,} rows for {first} ({total} {years}{also}).\n{remedy}"
+    )

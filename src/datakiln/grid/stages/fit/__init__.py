@@ -1,0 +1,1 @@
+"""The fit stage, which works out the normalizer."""

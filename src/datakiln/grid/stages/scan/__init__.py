@@ -1,0 +1,1 @@
+"""The scan stage, which finds the grid of a table's rows."""

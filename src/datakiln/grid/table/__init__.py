@@ -1,1 +1,0 @@
-"""Sources in every format, as one kind of table that is read batch by batch."""

@@ -1,1 +1,0 @@
-"""The stages that turn TFRecords into HDF5, statistics and exports."""

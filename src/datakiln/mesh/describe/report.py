@@ -1,0 +1,146 @@
+"""The sections of a mesh dataset's report. The pictures show the first trajectory of the first split."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from datakiln.core.description import Table
+from datakiln.core.report import Gallery, Picture, new_figure, picture_of
+from datakiln.mesh.describe.inspection import split_tables, statistics_tables
+from datakiln.mesh.edges import cell_type, two_way_edges
+from datakiln.mesh.format import CELLS, POSITION_FIELDS, STATISTICS_FILE, TYPE_FIELDS, first_of
+from datakiln.mesh.read.split_file import SplitFile, Trajectory
+
+MOST_MARKS = 40_000
+MOST_TYPES = 10
+SHOWN_FIRST = ("velocity", "stress", "pressure", "density")
+
+
+def report_sections(published: Mapping[str, Path]) -> list[Table | Gallery]:
+    splits = {name.removesuffix(".h5"): SplitFile(path) for name, path in published.items() if name.endswith(".h5")}
+    name, file = next(iter(splits.items()))
+    statistics = statistics_tables(published[STATISTICS_FILE]) if STATISTICS_FILE in published else []
+    return [*_galleries(file, f"The first trajectory of {name}."), *split_tables(splits), *statistics]
+
+
+def _galleries(file: SplitFile, note: str) -> list[Gallery]:
+    trajectory = file[0]
+    position = first_of(("world_pos", *POSITION_FIELDS), trajectory)
+    if position is None or trajectory[position].shape[2:] not in ((2,), (3,)):
+        return []
+    frames = {time: _Frame(trajectory, position, time) for time in (0, file.frames(0) // 2, file.frames(0) - 1)}
+    if not all(len(frame.points) for frame in frames.values()):
+        return []
+    scene = _Scene(np.concatenate([frame.points for frame in frames.values()]))
+    title = "The mesh by node type" if CELLS in trajectory else "The particles by type"
+    galleries = [Gallery(title, [_types_picture(scene, frames[0])], "full" if scene.wide else "half", note)]
+    changing = [name for name, kind in file.kinds.items() if kind != "static" and trajectory[name].dtype.kind == "f"]
+    shown = [name for name in changing if name != position and all(each.has(name) for each in frames.values())]
+    if name := first_of((*SHOWN_FIRST, *shown), shown):
+        values = {time: frame.magnitude(name) for time, frame in frames.items()}
+        label = name if trajectory[name].shape[2:] in ((), (1,)) else f"length of {name}"
+    elif position in changing:
+        name, label = position, f"last component of {position}"
+        values = {time: frame.points[:, -1] for time, frame in frames.items()}
+    else:
+        return galleries
+    pooled = np.concatenate(list(values.values()))
+    limits = np.percentile(finite, [0.5, 99.5]) if (finite := pooled[np.isfinite(pooled)]).size else (0, 1)
+    pictures = [_field_picture(scene, frames[time], values[time], label, limits) for time in frames]
+    return [*galleries, Gallery(f"{name} over time", pictures, "full" if scene.wide else "third")]
+
+
+class _Frame:
+    """One frame's nodes with a finite position, thinned to what a picture can show."""
+
+    def __init__(self, trajectory: Trajectory, position: str, time: int) -> None:
+        self.time, self._trajectory = time, trajectory
+        self._all_points = trajectory[position][time].astype(np.float64)
+        finite = np.flatnonzero(np.isfinite(self._all_points).all(axis=1))
+        self._shown = finite[:: len(self._all_points) // MOST_MARKS + 1]
+        self.points = self._all_points[self._shown]
+
+    def has(self, name: str) -> bool:
+        shape = self._trajectory[name].shape
+        return len(shape) > 1 and len(self._trajectory[name][self.time]) == len(self._all_points)
+
+    def magnitude(self, name: str) -> NDArray[np.float64]:
+        values = self._trajectory[name][self.time].reshape(len(self._all_points), -1)[self._shown].astype(np.float64)
+        return np.asarray(values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1))
+
+    def types(self) -> NDArray[np.float64]:
+        name = first_of(TYPE_FIELDS, self._trajectory)
+        return self.magnitude(name) if name and self.has(name) else np.zeros(len(self.points))
+
+    def edge_path(self) -> NDArray[np.float64] | None:
+        """All edges as one line, with a gap after each."""
+        if CELLS not in self._trajectory:
+            return None
+        if len(cells := np.atleast_1d(self._trajectory[CELLS][self.time])) > MOST_MARKS:
+            return None
+        rest_shape = self._trajectory[str(first_of(POSITION_FIELDS, self._trajectory))][self.time]
+        if (kind := cell_type(cells, rest_shape)) is None:
+            return None
+        edges = two_way_edges(cells, kind, len(self._all_points))
+        ends = self._all_points[edges[:, : edges.shape[1] // 2].T]
+        return np.concatenate([ends, np.full_like(ends[:, :1], np.nan)], axis=1).reshape(-1, ends.shape[-1])
+
+    def triangles(self) -> NDArray[Any] | None:
+        """The cells, where they are flat triangles and every node is shown."""
+        if CELLS not in self._trajectory or self.points.shape != (len(self._all_points), 2):
+            return None
+        cells = self._trajectory[CELLS][self.time]
+        usable = cells.shape[1:] == (3,) and cells.size and cells.min() >= 0 and cells.max() < len(self.points)
+        return cells if usable and len(self.points) >= 3 else None
+
+
+class _Scene:
+    """Axes that are the same in every picture."""
+
+    def __init__(self, points: NDArray[np.float64]) -> None:
+        low, high = points.min(axis=0), points.max(axis=0)
+        margin = 0.02 * ((high - low).max() or 1)
+        self._limits = dict(zip(("xlim", "ylim", "zlim"), zip(low - margin, high + margin, strict=True), strict=False))
+        self._extent = high - low + 2 * margin
+        self.wide = len(low) == 2 and self._extent[0] > 2 * self._extent[1]
+
+    def figure(self) -> tuple[Figure, Any]:
+        figure = new_figure(7.5, 0.7 + 6 * self._extent[1] / self._extent[0]) if self.wide else new_figure(4.2, 3.6)
+        if len(self._extent) == 2:
+            return figure, figure.add_subplot(aspect="equal", **self._limits)
+        axes: Any = figure.add_subplot(projection="3d", **self._limits)
+        axes.set_box_aspect(np.maximum(self._extent, self._extent.max() / 4), zoom=0.85)
+        axes.locator_params(nbins=3)
+        return figure, axes
+
+
+def _types_picture(scene: _Scene, frame: _Frame) -> Picture:
+    figure, axes = scene.figure()
+    if (path := frame.edge_path()) is not None:
+        axes.plot(*path.T, color="#b4bcc4", linewidth=0.4, zorder=0)
+    types = frame.types()
+    kinds = np.unique(types)
+    for kind in kinds[:MOST_TYPES]:
+        points = frame.points[types == kind]
+        axes.plot(*points.T, ".", markersize=_mark_size(frame), label=f"{kind:g}")
+    figure.legend(loc="outside right center", title="type", frameon=False, markerscale=10 / _mark_size(frame))
+    return picture_of(figure, "Frame 0" + f"; {MOST_TYPES} of {len(kinds):,} types" * (len(kinds) > MOST_TYPES))
+
+
+def _field_picture(scene: _Scene, frame: _Frame, values: NDArray[np.float64], label: str, limits: Any) -> Picture:
+    figure, axes = scene.figure()
+    if (triangles := frame.triangles()) is not None and np.isfinite(values).all():
+        marks = axes.tripcolor(*frame.points.T, triangles, values, shading="gouraud", vmin=limits[0], vmax=limits[1])
+    else:
+        size = _mark_size(frame) ** 2 / 2
+        marks = axes.scatter(*frame.points.T, c=values, s=size, linewidths=0, vmin=limits[0], vmax=limits[1])
+    figure.colorbar(marks, ax=axes, label=label, shrink=0.9, aspect=12 if scene.wide else 25)
+    return picture_of(figure, f"Frame {frame.time}")
+
+
+def _mark_size(frame: _Frame) -> float:
+    return float(np.clip(130 / np.sqrt(len(frame.points)), 1.5, 8))

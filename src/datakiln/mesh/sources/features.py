@@ -1,0 +1,96 @@
+"""A record's features, still as bytes, parsed by protobuf."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from datakiln.core.errors import DataError
+from datakiln.mesh.sources.metadata import Field
+
+
+@dataclass(frozen=True)
+class Features:
+    """Those of the wanted features that the record has. Several values of one feature are joined."""
+
+    whole: dict[str, bytes]
+    by_frame: dict[str, list[bytes]]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    whole: tuple[str, ...]
+    by_frame: tuple[str, ...] = ()
+    key: bool = False
+    """GNS's `key`, the one feature that is a list of integers. It is given as their bytes, and is 0 where absent."""
+
+
+def wanted_features(fields: Sequence[Field], particles: bool) -> Wanted:
+    names = [field.name for field in fields]
+    if particles:
+        return Wanted(("particle_type",), ("position", *({"step_context"} & set(names))), key=True)
+    return Wanted((*names, *(lengths_name(field) for field in fields if field.kind == "ragged")))
+
+
+def lengths_name(field: Field) -> str:
+    return f"length_{field.name}"
+
+
+def parse_features(payload: bytes, wanted: Wanted) -> Features:
+    try:
+        message = _sequence_example().FromString(payload)
+    except DecodeError:
+        raise not_an_example() from None
+    context = {entry.key: entry.value for entry in message.context.entries}
+    lists = {entry.key: entry.value.features for entry in message.lists.entries}
+    whole = {name: _joined(name, context[name]) for name in wanted.whole if name in context}
+    if wanted.key:
+        keys = context["key"].integers.values if "key" in context else []
+        whole["key"] = b"".join(key.to_bytes(8, "little", signed=True) for key in keys or [0])
+    by_frame = {name: [_joined(name, frame) for frame in lists[name]] for name in wanted.by_frame if name in lists}
+    return Features(whole, by_frame)
+
+
+def not_an_example() -> DataError:
+    return DataError("it is no `tf.Example` of raw bytes.\nWrite each field as `array.tobytes()`, in a `BytesList`.")
+
+
+def _joined(name: str, feature: Any) -> bytes:
+    if feature.HasField("integers") or feature.HasField("floats"):
+        raise DataError(f"`{name}` is a list of numbers.\nWrite each field as `array.tobytes()`, in a `BytesList`.")
+    return b"".join(feature.strings.values)
+
+
+@cache
+def _sequence_example() -> Any:
+    """`tf.SequenceExample` on the wire, where a `tf.Example` is one without lists.
+
+    It lives in a pool of its own, so that importing TensorFlow beside it cannot clash.
+    """
+    # For each message, its fields in the order of their numbers.
+    messages = {
+        "Strings": {"values": "bytes"},
+        "Integers": {"values": "int64"},
+        "Feature": {"strings": "Strings", "floats": "bytes", "integers": "Integers"},
+        "FeatureEntry": {"key": "string", "value": "Feature"},
+        "Context": {"entries": "FeatureEntry"},
+        "List": {"features": "Feature"},
+        "ListEntry": {"key": "string", "value": "List"},
+        "Lists": {"entries": "ListEntry"},
+        "SequenceExample": {"context": "Context", "lists": "Lists"},
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="datakiln", syntax="proto2")
+    for name, fields in messages.items():
+        message = file.message_type.add(name=name)
+        for number, (field, kind) in enumerate(fields.items(), 1):
+            label = "LABEL_REPEATED" if field in ("values", "entries", "features") else "LABEL_OPTIONAL"
+            of_type = (
+                {"type": "TYPE_MESSAGE", "type_name": kind} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
+            )
+            message.field.add(name=field, number=number, label=label, **of_type)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("datakiln.SequenceExample"))

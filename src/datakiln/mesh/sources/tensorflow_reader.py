@@ -1,0 +1,53 @@
+"""`reader: tensorflow`: the same records and features, read and parsed by TensorFlow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import tensorflow as tf
+
+from datakiln.mesh.sources.features import Features, Wanted, not_an_example
+from datakiln.mesh.sources.tfrecord import FOOTER, HEADER, damaged, is_gzip
+
+
+@dataclass(frozen=True)
+class CheckedRecord:
+    file: Path
+    number: int
+    span: int
+    content: bytes
+
+    def payload(self) -> bytes:
+        return self.content
+
+
+def record_dataset(path: Path) -> tf.data.Dataset:
+    return tf.data.TFRecordDataset(str(path), compression_type="GZIP" if is_gzip(path) else "")
+
+
+def records_in(path: Path) -> Iterator[CheckedRecord]:
+    payloads = record_dataset(path).as_numpy_iterator()
+    for number in count():
+        try:
+            payload = next(payloads, None)
+        except tf.errors.DataLossError:
+            raise damaged(path, number, "is damaged or cut short") from None
+        if payload is None:
+            return
+        yield CheckedRecord(path, number, HEADER.size + len(payload) + FOOTER.size, payload)
+
+
+def parse_features(payload: bytes, wanted: Wanted) -> Features:
+    context = {name: tf.io.VarLenFeature(tf.string) for name in wanted.whole}
+    if wanted.key:
+        context["key"] = tf.io.FixedLenFeature([], tf.int64, default_value=0)
+    lists = {name: tf.io.RaggedFeature(tf.string) for name in wanted.by_frame}
+    try:
+        found, frames = tf.io.parse_single_sequence_example(payload, context, lists)
+    except tf.errors.InvalidArgumentError:
+        raise not_an_example() from None
+    whole = {name: b"".join(found[name].values.numpy()) for name in wanted.whole if len(found[name].values)}
+    if wanted.key:
+        whole["key"] = found["key"].numpy().tobytes()
+    return Features(whole, {name: [b"".join(frame) for frame in each.to_list()] for name, each in frames.items()})

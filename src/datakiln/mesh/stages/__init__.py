@@ -1,0 +1,1 @@
+"""The work of each job that builds a mesh dataset."""

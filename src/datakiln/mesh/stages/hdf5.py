@@ -1,0 +1,136 @@
+"""Writing trajectories to HDF5. Compressing needs no open file, so it is a step of its own, which threads can take."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xxhash
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+from datakiln.mesh.format import FIELDS_ATTRIBUTE, FRAMES_ATTRIBUTE, METADATA_ATTRIBUTE, backing_attribute, offsets_name
+from datakiln.mesh.sources.decode import Trajectory, Values
+from datakiln.mesh.sources.metadata import Field
+
+TILE_BYTES = 1 << 22
+METADATA_CACHE_BYTES = 1 << 16
+# Up to so many frames, a virtual field maps each one. Beyond, it maps blocks of frames, which opens and reads faster.
+MOST_DIRECT_MAPPINGS = 16
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """An array in pieces of `rows` along its first axis, as HDF5's shuffle and gzip filters would store them."""
+
+    rows: int
+    pieces: list[bytes]
+
+
+def compress(values: Values, frames: int) -> Chunks:
+    """One piece for each frame; for a ragged field, for the rows of an average frame."""
+    array = values.array
+    rows = 1 if values.offsets is None else math.ceil(len(array) / frames)
+    if spare := -len(array) % rows:
+        array = np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
+    pieces = array.reshape(len(array) // rows, -1).view(np.uint8).reshape(len(array) // rows, -1, array.itemsize)
+    shuffled = np.ascontiguousarray(pieces.transpose(0, 2, 1))
+    return Chunks(rows, [isal_zlib.compress(piece) for piece in shuffled])
+
+
+def create_split_file(path: Path, metadata: str, fields: Sequence[Field]) -> h5py.File:
+    # `h5py.File(track_order=True)` would also stamp the root with the time, and no two builds would be the same.
+    creation, access = h5py.h5p.create(h5py.h5p.FILE_CREATE), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    creation.set_link_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
+    creation.set_obj_track_times(False)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V110)
+    access.set_file_locking(False, True)
+    # Nothing is read back, and a cached virtual dataset takes many times the memory that HDF5 counts for it.
+    cache = access.get_mdc_config()
+    cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
+    access.set_mdc_config(cache)
+    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
+    file.attrs[METADATA_ATTRIBUTE] = metadata
+    file.attrs[FIELDS_ATTRIBUTE] = json.dumps({each.name: {"kind": each.kind, "shape": each.shape} for each in fields})
+    return file
+
+
+def stored_size(trajectory: Trajectory, chunks: dict[str, Chunks], tiled: bool) -> int:
+    return sum(
+        (sum(map(len, chunks[name].pieces)) if name in chunks else each.array.nbytes)
+        * (trajectory.frames if tiled and each.field.kind == "static" else 1)
+        for name, each in trajectory.values.items()
+    )
+
+
+def write_trajectory(group: h5py.Group, trajectory: Trajectory, chunks: dict[str, Chunks], tiled: bool) -> None:
+    group.attrs[FRAMES_ATTRIBUTE] = trajectory.frames
+    for name, each in trajectory.values.items():
+        if each.field.kind != "static":
+            _write(group, name, each.array, chunks.get(name))
+        elif tiled or not each.array.size:
+            _write(group, name, each.array, chunks.get(name), copies=trajectory.frames)
+        else:
+            _write_virtual(group, name, each.array, chunks.get(name), trajectory.frames)
+        if each.offsets is not None:
+            group[offsets_name(name)] = each.offsets
+    if "mesh_pos" in group and "pos" not in group:
+        group["pos"] = group["mesh_pos"]
+        if offsets_name("mesh_pos") in group and offsets_name("pos") not in group:
+            group[offsets_name("pos")] = group[offsets_name("mesh_pos")]
+
+
+def _write(group: h5py.Group, name: str, array: NDArray[Any], chunks: Chunks | None, copies: int = 1) -> None:
+    """`copies` repeats an array of one frame."""
+    shape = (len(array) * copies, *array.shape[1:])
+    if chunks:
+        chunk_shape = (chunks.rows, *shape[1:])
+        dataset = group.create_dataset(name, shape, array.dtype, chunks=chunk_shape, compression="gzip", shuffle=True)
+        write_chunk, corner = dataset.id.write_direct_chunk, (0,) * (array.ndim - 1)
+        for number, piece in enumerate(chunks.pieces * copies):
+            write_chunk((number * chunks.rows, *corner), piece)
+    elif copies == 1:
+        group[name] = array
+    else:
+        dataset = group.create_dataset(name, shape, array.dtype)
+        tile = np.repeat(array, min(copies, TILE_BYTES // max(array.nbytes, 1) + 1), axis=0)
+        for start in range(0, copies, len(tile)):
+            dataset[start : start + len(tile)] = tile[: copies - start]
+
+
+def _write_virtual(group: h5py.Group, name: str, frame: NDArray[Any], chunks: Chunks | None, frames: int) -> None:
+    # With the hash in its name, a group that was copied into another file cannot pick up another mesh's array.
+    backing = f"_{name}_{xxhash.xxh3_64_hexdigest(frame.tobytes())}"
+    _write(group, backing, frame, chunks)
+    group.attrs[backing_attribute(name)] = backing
+    if frames <= MOST_DIRECT_MAPPINGS:
+        _repeat(group, name, frames, backing, 1, frame)
+    else:
+        block = math.isqrt(frames)
+        _repeat(group, f"{backing}_x{block}", block, backing, 1, frame)
+        _repeat(group, name, frames, f"{backing}_x{block}", block, frame)
+
+
+def _repeat(group: h5py.Group, name: str, frames: int, source: str, source_frames: int, frame: NDArray[Any]) -> None:
+    """A virtual dataset that shows `source` over and over. h5py's `VirtualLayout` takes many times as long."""
+    rest, corner = frame.shape[1:], (0,) * (frame.ndim - 1)
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_obj_track_times(False)
+    properties.set_fill_value(np.array([_fill_value(frame.dtype)], frame.dtype))
+    space, source_space = (h5py.h5s.create_simple((length, *rest)) for length in (frames, source_frames))
+    source_path = f"{group.name}/{source}".replace("%", "%%").encode()
+    for start in range(0, frames, source_frames):
+        extent = (min(source_frames, frames - start), *rest)
+        space.select_hyperslab((start, *corner), (1,) * frame.ndim, block=extent)
+        source_space.select_hyperslab((0, *corner), (1,) * frame.ndim, block=extent)
+        properties.set_virtual(space, b".", source_path, source_space)
+    h5py.h5d.create(group.id, name.encode(), h5py.h5t.py_create(frame.dtype, logical=True), space, dcpl=properties)
+
+
+def _fill_value(dtype: np.dtype[Any]) -> float:
+    """What a virtual field reads as if its backing array is lost."""
+    return math.nan if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min

@@ -1,0 +1,1 @@
+"""The frame around a job, its progress, and the summary of a run."""

@@ -1,0 +1,1 @@
+"""The store: keys, entries, audits, publishing and cleaning."""

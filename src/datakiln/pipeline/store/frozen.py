@@ -1,0 +1,55 @@
+"""Frozen datasets, which are checked and never built."""
+
+import os
+
+from datakiln.core.disk import checksum
+from datakiln.core.errors import DataError
+from datakiln.core.manifest import MANIFEST, read_manifest
+from datakiln.pipeline.config.changes import changed_settings
+from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.plan import naming
+from datakiln.pipeline.store.entries import Shelf, write_json
+from datakiln.pipeline.store.publish import holds, link_file
+
+
+def restore_frozen(config: Config, name: str) -> None:
+    """Link published files that were deleted again, from the store, which may hold their only copy."""
+    shelf = Shelf(config.output_dir, name)
+    if not (receipt := shelf.published()):
+        return
+    with naming(name):
+        for file, stored in receipt.links.items():
+            original, expected = shelf.folder / stored, receipt.manifest.files[file]
+            if (
+                not os.path.lexists(shelf.results / file)
+                and original.is_file()
+                and checksum(original) == expected.xxh3_64
+            ):
+                link_file(original, shelf.results / file)
+        if not (shelf.results / MANIFEST).exists() and all(holds(shelf, receipt, file) for file in receipt.links):
+            write_json(shelf.results / MANIFEST, receipt.manifest.to_json())
+
+
+def check_frozen(config: Config, name: str) -> None:
+    """Raise unless the dataset is published, whole, and with the settings that the config gives it."""
+    folder = config.output_dir / name
+    with naming(name):
+        if not (folder / MANIFEST).exists():
+            raise DataError(
+                f"`frozen: true` keeps published files, but {folder} has no {MANIFEST}.\n"
+                "A run restores it if the store still has it. If not, restore it from a backup, "
+                "or remove `frozen` and build the dataset first."
+            )
+        manifest = read_manifest(folder)
+        if changes := changed_settings(manifest, config.datasets[name]):
+            raise DataError(
+                f"it is frozen, but its settings changed ({', '.join(changes)}).\n"
+                "Change them back, or remove `frozen` to rebuild it from its source."
+            )
+        for file, expected in manifest.files.items():
+            if not (folder / file).is_file() or (folder / file).stat().st_size != expected.size:
+                raise DataError(
+                    f"it is frozen, but {folder / file} is missing or has another size.\n"
+                    "A run restores a missing file if the store still has it. If not, restore it from a backup, "
+                    "or remove `frozen` to rebuild it from its source."
+                )
