@@ -10,6 +10,8 @@ REPORT = "report.html"
 class ReportOptions:
     warnings: tuple[str, ...]
     """Those about the config, which planning raises and no stage does."""
+    details: object = None
+    """The options of the stage named `report`, if the kind's plan has one. The pipeline completes that stage."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How a kind describes the work for one dataset: a list of stages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Self, TypeVar
@@ -19,6 +19,12 @@ class Dataset(Generic[S]):
 
     name: str
     settings: S
+    cache: Path
+    """A folder in the store where planning may keep what is slow to work out. It may be absent, or read-only."""
+    code_key: Callable[[str, Sequence[str]], str]
+    """Given a module's dotted name and some distributions, returns a key that changes with their code."""
+    publisher_of: Callable[[Path], DatasetSettings | None]
+    """Returns the settings of the config's other dataset that publishes this file, built or not, if there is one."""
     published: frozenset[str] = frozenset()
     """The names of the files that were last published for it."""
     own_folders: tuple[Path, ...] = ()
@@ -49,6 +55,18 @@ class Workload:
     """The folders of the stages that it needs, by label. In a dry run, those not built yet are absent."""
 
 
+@dataclass(frozen=True)
+class StagePart:
+    """One of the jobs among which a stage's work is divided, such as one year of one source."""
+
+    group: str
+    """What it is a part of, such as a source or a split. It follows the rule for a dataset's name."""
+    name: str
+    """What tells it from the group's other parts, such as `2013`. It follows the same rule."""
+    unit: str = "part"
+    """What a line of progress calls one such part, as in "3/4 years"."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One job's worth of work. The rule `<kind>_<name>` runs it, through the script of that name.
@@ -66,14 +84,24 @@ class Stage:
     publishes: Mapping[str, str] = field(default_factory=dict)
     """From a published name to the file of this stage that appears under it. Not in the key."""
     borrowed: tuple[Path, ...] = ()
-    """Files that `options` were read from, and that another dataset may publish."""
+    """Small files from outside the dataset, such as a saved normalizer, which the script finds in `Job.borrowed`.
+
+    Their contents are in the key. Where another dataset publishes one, this stage waits for the stage that makes it.
+    """
     libraries: tuple[str, ...] = ()
     """Distributions whose version belongs in the key."""
     cost: Callable[[Workload], Cost] = lambda _: Cost()
     product: str = ""
     """What `datakiln status` calls its result, such as "HDF5 file", where `name` is no noun for it."""
+    part: StagePart | None = None
+    reads: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By the label of a need, glob patterns of those of its files that the script reads. By default it reads all.
+
+    If these files, the code, the options and the sources equal those of a stored entry, nothing is computed.
+    """
 
     @property
     def label(self) -> str:
-        """What tells it from the dataset's other stages, such as `scan` or `cube-train`."""
-        return self.name if self.split is None else f"{self.name}-{self.split}"
+        """What tells it from the dataset's other stages, such as `scan`, `cube-train` or `load-sst-2013`."""
+        part = (self.part.group, self.part.name) if self.part else ()
+        return "-".join(filter(None, (self.name, self.split, *part)))

@@ -1,15 +1,17 @@
 """One dataset's stages under the current config, sources and code, and the key of each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from datakiln.core.description import REPORT, ReportOptions
+from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError, collected_warnings, prefixed
-from datakiln.core.locations import SCRIPTS
+from datakiln.core.locations import PACKAGE, SCRIPTS
 from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NoManifestError, read_manifest
+from datakiln.core.settings import DatasetSettings
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.core.wording import os_error_text
@@ -36,13 +38,15 @@ class Plan:
         self._fingerprints: dict[Source, Fingerprint] = {}
         with naming(name):
             own_folders = (config.output_dir, LOGS, SNAKEMAKE_STATE)
-            dataset = Dataset(name, self.settings, self._published_names(), own_folders)
+            cache, published = self.shelf.folder / "planning", self._published_names()
+            dataset = Dataset(name, self.settings, cache, _module_key, self._publisher_of, published, own_folders)
             with collected_warnings() as raised:
-                stages = tuple(planner(self.settings.kind).plan(dataset))
+                planned = planner(self.settings.kind).plan(dataset)
         self.warnings = sorted(raised)
-        report = Stage(
-            "report", ReportOptions(tuple(self.warnings)), needs=stages, publishes={REPORT: REPORT}, cost=_report_cost
-        )
+        stages = tuple(stage for stage in planned if stage.name != "report")
+        details = next((stage.options for stage in planned if stage.name == "report"), None)
+        options = ReportOptions(tuple(self.warnings), details)
+        report = Stage("report", options, needs=stages, publishes={REPORT: REPORT}, cost=_report_cost)
         self.stages = (*stages, report) if config.report else stages
         self.borrowed = [path for stage in stages for path in stage.borrowed]
 
@@ -76,6 +80,7 @@ class Plan:
                 options=stage.options,
                 sources=[(source.name, self.fingerprint(source)) for source in stage.sources],
                 needs={need.label: self.key(need) for need in stage.needs},
+                borrowed=[checksum(path) for path in stage.borrowed],
                 code=self.code(stage),
             )
         return self._keys[stage.label]
@@ -113,6 +118,12 @@ class Plan:
         files, size = sum(source.files for source in sources), sum(source.size for source in sources)
         return stage.cost(Workload(files, size, threads, inputs))
 
+    def _publisher_of(self, path: Path) -> DatasetSettings | None:
+        for name, settings in self.config.datasets.items():
+            if name != self.name and path.resolve().parent == (self.config.output_dir / name).resolve():
+                return settings
+        return None
+
     def _published_names(self) -> frozenset[str]:
         try:
             return frozenset(read_manifest(self.shelf.results).files)
@@ -129,6 +140,11 @@ def naming(dataset: str) -> Iterator[None]:
             yield
     except OSError as error:
         raise DataError(f"{dataset}: {os_error_text(error)}") from error
+
+
+def _module_key(module: str, libraries: Sequence[str]) -> str:
+    file = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
+    return key_of(ours=code_digest(file), libraries=list(map(_version, libraries)))
 
 
 def _report_cost(work: Workload) -> Cost:

@@ -47,6 +47,8 @@ class Job(Generic[T]):
     """The files of those stages, by the names that they are published under."""
     warnings: tuple[str, ...]
     """The warnings of those stages."""
+    borrowed: tuple[Path, ...]
+    """Where to read each of the stage's borrowed files."""
     out: Path
     threads: int
 
@@ -98,6 +100,7 @@ def _make_job(plan: Plan, stage: Stage, options: T, out: Path, threads: int) -> 
         inputs={need.label: entry.folder for need, entry in needed.items()},
         published={name: needed[need].folder / file for need in needed for name, file in need.publishes.items()},
         warnings=tuple(dict.fromkeys(text for entry in needed.values() for text in entry.whole_record().warnings)),
+        borrowed=stage.borrowed,
         out=out,
         threads=min(threads, usable),
     )
