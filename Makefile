@@ -43,7 +43,7 @@ $(VENV)/.core: pyproject.toml envs/constraints.txt
 
 # pip compiles on one core, and takes minutes over TensorFlow and PyTorch. A few of their files are not valid Python.
 $(VENV)/.dev: $(VENV)/.core envs/dev.txt
-	$(INSTALL) --no-compile --editable '.[netcdf,slurm]' --requirement envs/dev.txt
+	$(INSTALL) --no-compile --editable '.[grib,simulations,slurm,zarr]' --requirement envs/dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/iopath-0.1.9 iopath==0.1.9
 	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
 	touch $@
