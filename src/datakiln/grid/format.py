@@ -5,14 +5,18 @@ from typing import Literal
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
 
-TimeStep = Literal["month", "day", "year"]
+TimeStep = Literal["month", "day", "year", "1h", "2h", "3h", "4h", "6h", "8h", "12h"]
+
+HOURS_IN_STEP: dict[TimeStep, int] = {"1h": 1, "2h": 2, "3h": 3, "4h": 4, "6h": 6, "8h": 8, "12h": 12}
 
 COORDINATE_CHANNELS: dict[TimeStep, tuple[str, ...]] = {
     "year": ("year", "latitude", "longitude"),
     "month": ("year", "month", "latitude", "longitude"),
     "day": ("year", "month", "day", "latitude", "longitude"),
+    **dict.fromkeys(HOURS_IN_STEP, ("year", "month", "day", "hour", "latitude", "longitude")),
 }
 COORDINATES = COORDINATE_CHANNELS["day"]
+"""Names that no measured channel can have. `hour` is a coordinate only where the step is shorter than a day."""
 
 GRID_FILE = "grid.json"
 NORMALIZER_FILE = "normalizer.json"

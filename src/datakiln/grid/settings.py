@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_validator, model_validator
 
-from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath
+from datakiln.core.settings import DatasetSettings, Name, UserPath
+from datakiln.grid.format import TimeStep
+from datakiln.grid.sources.settings import Coordinates, GridChoice, SourceSettings, as_time_step
 
 
 def _as_years(value: Any) -> Any:
@@ -19,27 +21,30 @@ def _as_years(value: Any) -> Any:
 Years = Annotated[tuple[int, int], BeforeValidator(_as_years)]
 
 
-class Coordinates(Settings):
-    latitude: str | None = Field(default=None, description="The column of latitudes.")
-    longitude: str | None = Field(default=None, description="The column of longitudes.")
-    time: str | None = Field(default=None, description="The column of dates or timestamps.")
-    year: str | None = Field(default=None, description="The column of years, in place of `time`.")
-    month: str | None = Field(default=None, description="The column of months, 1 to 12, in place of `time`.")
-    day: str | None = Field(default=None, description="The column of days of the month, in place of `time`.")
-
-    @model_validator(mode="after")
-    def _one_kind_of_time(self) -> Self:
-        if self.time and (self.year or self.month or self.day):
-            raise ValueError("name either `time`, or `year`, `month` and `day`")
-        return self
-
-
 class GridSettings(DatasetSettings):
-    """A long table, with one row for each cell and time step, as a normalized cube and a patch index for each split."""
+    """Gridded files, series and scattered points, as a normalized cube and a patch index for each split."""
 
     kind: Literal["grid"]
-    source: UserPath | tuple[UserPath, ...] = Field(
-        description="A file, a glob or a list of them: feather, Parquet, CSV, TSV or NetCDF."
+    source: UserPath | tuple[UserPath, ...] | None = Field(
+        default=None,
+        description="Data that is on one grid and time step already: a file, a glob or a list of them, in NetCDF, "
+        "GRIB, Zarr, feather, Parquet, CSV or TSV. A dataset has this or `sources`.",
+    )
+    sources: dict[Name, SourceSettings] | None = Field(
+        default=None,
+        min_length=1,
+        description="Named sources, each with [settings of its own](#a-source-of-a-grid). Channels come in their "
+        "order, after the coordinates.",
+    )
+    grid: GridChoice | None = Field(
+        default=None,
+        description="`{resolution: <degrees>}` or `{like: <source>}`, each with an optional `latitude: [south, north]` "
+        "and `longitude: [west, east]`. By default, the grid that the sources share.",
+    )
+    mask: str | None = Field(
+        default=None,
+        description="A channel, which `columns` may leave out. Cells where it has no value in `train` are land, and "
+        "missing in every channel but the coordinates. By default land is where nothing is observed.",
     )
     target: str = Field(description="The column of the labels. It is always the last channel.")
     splits: dict[Name, Years] = Field(
@@ -98,7 +103,10 @@ class GridSettings(DatasetSettings):
         description="With `indices`, the latitude and longitude channels hold positions from 0, for models that "
         "embed them.",
     )
-    time_step: Literal["month", "day", "year"] = Field(default="month", description="The time between two steps.")
+    time_step: Annotated[TimeStep, BeforeValidator(as_time_step)] = Field(
+        default="month",
+        description="The time between two steps: `year`, `month`, `day`, or hours that divide a day, such as `6h`.",
+    )
     legacy: bool = Field(
         default=False,
         description="Reproduce the numbers of `ocean_mmap.py`, faults included, for checkpoints trained on them.",
@@ -114,6 +122,10 @@ class GridSettings(DatasetSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if (self.source is None) == (self.sources is None):
+            raise ValueError("give either `source`, the path of data on one grid, or `sources`, which names several")
+        if self.legacy and self.sources:
+            raise ValueError("`legacy` is for one `source`. Remove it, or merge the sources into one table")
         if "train" not in self.splits and self.normalizer is None:
             raise ValueError("`splits` needs `train`, the years to fit on. To use an earlier fit, set `normalizer`")
         if self.legacy and self.time_step != "month":

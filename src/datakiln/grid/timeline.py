@@ -1,15 +1,16 @@
-"""Time steps as whole numbers that run on without a gap, in any calendar."""
+"""Times as whole numbers in any calendar: seconds, and time steps, both counted from the start of the year 0."""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from datakiln.grid.format import TimeStep
+from datakiln.grid.format import HOURS_IN_STEP, TimeStep
 
 LAST_YEAR = 9999
+HOUR = 3600
+DAY = 24 * HOUR
 CALENDARS = {
     **dict.fromkeys(("standard", "gregorian", "proleptic_gregorian"), "standard"),
     **dict.fromkeys(("noleap", "365_day"), "noleap"),
@@ -17,53 +18,100 @@ CALENDARS = {
     "360_day": "360_day",
     "julian": "julian",
 }
+"""From each of CF's names for a calendar to the one that `Timeline` takes."""
 
 Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Step 0 begins with the year 0."""
+    """Numbers the time steps of one length, so that they run on without a gap. Step 0 begins with the year 0."""
 
     step: TimeStep
     calendar: str = "standard"
 
+    @property
+    def unit(self) -> str:
+        """What a message calls one step, such as "month" or "6h step"."""
+        return f"{self.step} step" if self.step in HOURS_IN_STEP else self.step
+
     def steps_of(self, year: Integers, month: Integers, day: Integers) -> Integers:
+        """Return the step that holds the start of each date."""
         if self.step == "year":
             return year
         months = 12 * year + (month - 1)
-        return months if self.step == "month" else _month_starts(self.calendar)[months] + (day - 1)
+        if self.step == "month":
+            return months
+        days = _month_starts(self.calendar)[months] + (day - 1)
+        return days if self.step == "day" else days * (DAY // self._seconds)
+
+    def steps_at(self, seconds: ArrayLike) -> Integers:
+        """Return the step that holds each moment."""
+        moments = np.asarray(seconds, np.int64)
+        if self.step not in ("month", "year"):
+            return moments // self._seconds
+        months: Integers = np.searchsorted(_month_starts(self.calendar), moments // DAY, "right") - 1
+        return months if self.step == "month" else months // 12
+
+    def starts(self, steps: ArrayLike) -> Integers:
+        """Return the second at which each step begins."""
+        numbers = np.asarray(steps, np.int64)
+        if self.step not in ("month", "year"):
+            return numbers * self._seconds
+        return DAY * _month_starts(self.calendar)[numbers * (12 if self.step == "year" else 1)]
 
     def days_in(self, year: Integers, month: Integers) -> Integers:
+        """Return the length of each month."""
         starts, months = _month_starts(self.calendar), 12 * year + (month - 1)
         return starts.take(months + 1) - starts.take(months)
 
-    def dates_of(self, steps: Any) -> dict[str, Integers]:
-        """The year, month and day on which each step begins."""
-        steps = np.asarray(steps, np.int64)
-        if self.step == "day":
-            months = np.searchsorted(_month_starts(self.calendar), steps, "right") - 1
-            day = steps - _month_starts(self.calendar)[months] + 1
-        else:
-            months, day = steps * (12 if self.step == "year" else 1), np.ones_like(steps)
-        return {"year": months // 12, "month": months % 12 + 1, "day": day}
+    def dates_of(self, steps: ArrayLike) -> dict[str, Integers]:
+        """Return the `year`, `month`, `day`, `hour` and `day_of_year` at which each step begins."""
+        seconds, starts = self.starts(steps), _month_starts(self.calendar)
+        months, days = Timeline("month", self.calendar).steps_at(seconds), seconds // DAY
+        return {
+            "year": months // 12,
+            "month": months % 12 + 1,
+            "day": days - starts[months] + 1,
+            "hour": seconds % DAY // HOUR,
+            "day_of_year": days - starts[months - months % 12] + 1,
+        }
 
     def period(self, first_year: int, last_year: int) -> range:
-        """The steps of those years, both included."""
+        """Return the steps of those years, both included."""
         years = np.array([min(max(year, 0), LAST_YEAR + 1) for year in (first_year, last_year + 1)])
         return range(*self.steps_of(years, np.ones_like(years), np.ones_like(years)).tolist())
 
-    def texts(self, steps: Any) -> list[str]:
-        """Such as "2004", "2004-07" or "2004-07-31"."""
-        dates, length = self.dates_of(steps).values(), {"year": 4, "month": 7, "day": 10}[self.step]
-        return [f"{year:04}-{month:02}-{day:02}"[:length] for year, month, day in zip(*dates, strict=True)]
+    def texts(self, steps: ArrayLike) -> list[str]:
+        """Spell each step, as "2004", "2004-07", "2004-07-31" or "2004-07-31T06"."""
+        dates, length = self.dates_of(steps), {"year": 4, "month": 7, "day": 10}.get(self.step)
+        parts = zip(*(dates[part].tolist() for part in ("year", "month", "day", "hour")), strict=True)
+        return [f"{year:04}-{month:02}-{day:02}T{hour:02}"[:length] for year, month, day, hour in parts]
 
     def text(self, step: int) -> str:
         return self.texts([step])[0]
 
+    @property
+    def _seconds(self) -> int:
+        """The length of a step of a day or less."""
+        return HOUR * HOURS_IN_STEP.get(self.step, 24)
+
+
+def seconds_of(calendar: str, year: ArrayLike, month: ArrayLike, day: ArrayLike, of_day: ArrayLike = 0) -> Integers:
+    """Return the seconds from the start of the year 0 to each date, plus the seconds `of_day`."""
+    days = Timeline("day", calendar).steps_of(*(np.asarray(part, np.int64) for part in (year, month, day)))
+    return DAY * days + np.asarray(of_day, np.int64)
+
+
+def moment_text(calendar: str, seconds: int) -> str:
+    """Spell a moment, as "2004-07-31" at midnight and "2004-07-31 06:30" otherwise."""
+    date, minutes = Timeline("day", calendar).text(seconds // DAY), seconds % DAY // 60
+    return f"{date} {minutes // 60:02}:{minutes % 60:02}" if minutes else date
+
 
 @cache
 def _month_starts(calendar: str) -> Integers:
+    """The day on which each month begins, from January of the year 0 to the January after `LAST_YEAR`."""
     years = np.arange(LAST_YEAR + 1)
     lengths = np.tile([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], (len(years), 1))
     gregorian = (years % 4 == 0) & ((years % 100 != 0) | (years % 400 == 0))

@@ -1,0 +1,1 @@
+"""NetCDF, GRIB and Zarr, read as maps."""

@@ -1,0 +1,200 @@
+"""Blocks: what a load writes and what the fit and the cubes read, whatever the format of the source was.
+
+A block holds one source's channels for a year or a month, on the dataset's grid, in physical units:
+
+    <period>.json        the block's time step, and for each channel the row that holds each step
+    <period>.<n>.npy     the source's n-th channel: float32, (row, latitude, longitude), or (row, 1, 1) for a series
+
+`<period>` is `2013` or `2013-07`, or `undated` for what is static or repeats every year. A block holds nothing that
+depends on other periods, so it stays the same, byte for byte, when its source grows.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datakiln.core.errors import warn
+from datakiln.core.wording import counted
+from datakiln.grid.format import TimeStep
+from datakiln.grid.timeline import Integers, Timeline
+
+UNDATED = "undated"
+CLIMATOLOGY_CALENDAR = "all_leap"
+"""A climatology's steps are those of the year 0 in this calendar, which has every date that a dataset can ask for."""
+RUNS_NAMED = 4
+
+
+@dataclass(frozen=True)
+class LoadedChannel:
+    name: str
+    units: str
+    """Empty if the source states none, or the channel is an expression."""
+    source: str
+    """The name of its source; empty under the setting `source`."""
+    timing: Literal["dated", "points", "static", "climatology"]
+    is_series: bool = False
+    """Whether it is the same in every cell. It then observes no cell, and says nothing of where the land is."""
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class BlockLayout:
+    """What all of a dataset's blocks have in common. It does not change when a source grows."""
+
+    latitude: tuple[float, ...]
+    longitude: tuple[float, ...]
+    time_step: TimeStep
+    calendar: str
+    channels: tuple[LoadedChannel, ...]
+    """In the order of the sources and of their variables."""
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.time_step, self.calendar)
+
+
+@dataclass(frozen=True)
+class BlockIndex:
+    """The content of `<period>.json`."""
+
+    source: str
+    time_step: TimeStep
+    """The dataset's, or a longer one whose values hold for each of the dataset's steps inside it."""
+    calendar: str
+    first_step: int
+    rows: dict[str, list[int]]
+    """By channel, the row of each step from `first_step` on; -1 for a step without records."""
+    files: dict[str, str]
+    """By channel, the name of its array."""
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)), encoding="ascii")
+
+
+class Blocks:
+    """Reads the loaded channels of a dataset over `period`, a range of its steps. Threads may share one."""
+
+    def __init__(self, layout: BlockLayout, inputs: Mapping[str, Path], period: range) -> None:
+        """`inputs` are the folders of a job's needs, by label, and include the loads that cover `period`."""
+        self.layout, self.timeline = layout, layout.timeline
+        self.channels = {channel.name: channel for channel in layout.channels}
+        self._blocks: dict[str, list[tuple[Path, BlockIndex]]] = {name: [] for name in self.channels}
+        for folder in (folder for label, folder in inputs.items() if label.startswith("load-")):
+            for prefix in block_prefixes(self.timeline, period):
+                for path in sorted(folder.glob(f"{prefix}*json")):
+                    index = BlockIndex(**json.loads(path.read_bytes()))
+                    for name, file in index.files.items():
+                        self._blocks[name].append((folder / file, index))
+
+    def read(self, channel: str, steps: range, latitudes: slice = slice(None)) -> NDArray[np.float32]:
+        """Return a new (step, latitude, longitude) array in physical units, with NaN for what is missing."""
+        shape = (len(steps), len(self.layout.latitude[latitudes]), len(self.layout.longitude))
+        values = np.full(shape, np.nan, np.float32)
+        for file, positions, rows in self._rows(channel, steps):
+            # The map is dropped at once, so its pages do not pile up in the job's memory.
+            stored = np.load(file, mmap_mode="r")
+            values[positions] = stored[rows, slice(None) if self.channels[channel].is_series else latitudes]
+        return values
+
+    def has_records(self, channel: str, steps: range) -> NDArray[np.bool_]:
+        """Return, for each step, whether the channel's source has a record there, be it all missing values."""
+        found = np.zeros(len(steps), bool)
+        for _, positions, _ in self._rows(channel, steps):
+            found[positions] = True
+        return found
+
+    def gaps(self, steps: range, used: Collection[str], targets: Collection[str], split: str) -> NDArray[np.bool_]:
+        """Return which steps no window may touch, and warn of each step that a source lacks.
+
+        `used` are the loaded channels that the cube is made from, and `targets` those of them that are labels.
+        """
+        dated = [channel for channel in self.layout.channels if channel.timing in ("dated", "points")]
+        held = {channel.name: self.has_records(channel.name, steps) for channel in dated}
+        gaps = ~np.logical_or.reduce(list(held.values())) if held else np.zeros(len(steps), bool)
+        explained = np.zeros(len(steps), bool)
+        for source in dict.fromkeys(each.source for each in dated if each.timing == "dated" and each.name in used):
+            own = [channel for channel in dated if channel.source == source]
+            lacking = ~np.logical_or.reduce([held[channel.name] for channel in own])
+            only_labels = all(each.name in targets for each in own if each.name in used) and any(
+                each.source != source and each.timing == "dated" and not each.is_series and each.name in used
+                for each in dated
+            )
+            if lacking.any():
+                spared = own[0].optional or only_labels
+                self._warn_of_absence(source, steps, lacking, split, spared=spared)
+                gaps |= lacking & (not spared)
+                explained |= lacking & (not spared)
+            for channel in (each for each in own if each.name in used):
+                self._warn_of_partial_absence(channel, steps, ~held[channel.name] & ~lacking, split)
+        if (unexplained := gaps & ~explained).any():
+            warn(f"{split}: no source has {self._listed(steps, unexplained)}. No indexed window touches them.")
+        return gaps
+
+    def _warn_of_absence(
+        self, source: str, steps: range, lacking: NDArray[np.bool_], split: str, *, spared: bool
+    ) -> None:
+        absence = (
+            f"{split}: {f'`{source}`' if source else 'the source'} has no record for {self._listed(steps, lacking)}."
+        )
+        if spared:
+            warn(f"{absence} Its channels are missing there.")
+        elif not source:
+            warn(f"{absence} No indexed window touches them.")
+        else:
+            remedy = "Set `optional: true` on that source to keep them"
+            if 2 * lacking.sum() > len(steps):
+                remedy += ", or `time` if its records hold for longer, as with `time: static` or `time: yearly`"
+            warn(f"{absence} No indexed window touches them. {remedy}.")
+
+    def _warn_of_partial_absence(
+        self, channel: LoadedChannel, steps: range, lacking: NDArray[np.bool_], split: str
+    ) -> None:
+        if lacking.any():
+            remedy = " If it holds for longer, make it one of the `sources`, with `time: static` or `time: yearly`."
+            warn(
+                f"{split}: no file has `{channel.name}` for {self._listed(steps, lacking)}. It is missing there."
+                + remedy * (2 * int(lacking.sum()) > len(steps))
+            )
+
+    def _listed(self, steps: range, chosen: NDArray[np.bool_]) -> str:
+        return steps_text(self.timeline, steps.start + np.flatnonzero(chosen))
+
+    def _rows(self, channel: str, steps: range) -> Iterator[tuple[Path, NDArray[np.intp], Integers]]:
+        """Yield each block's array that holds some of the steps, their positions in `steps`, and their rows in it."""
+        timing, wanted = self.channels[channel].timing, np.arange(steps.start, steps.stop)
+        own_steps = None
+        for file, index in self._blocks[channel]:
+            if own_steps is None:
+                own_steps = self._as_steps_of(index, wanted, timing)
+            rows, offsets = index.rows[channel], own_steps - index.first_step
+            inside = np.flatnonzero((offsets >= 0) & (offsets < len(rows)))
+            if len(inside) and (present := (found := np.array(rows)[offsets[inside]]) >= 0).any():
+                yield file, inside[present], found[present]
+
+    def _as_steps_of(self, index: BlockIndex, steps: Integers, timing: str) -> Integers:
+        """Return the block's own step for each of the dataset's."""
+        if timing == "static":
+            return np.zeros_like(steps)
+        if timing != "climatology" and index.time_step == self.timeline.step:
+            return steps
+        dates, own = self.timeline.dates_of(steps), Timeline(index.time_step, index.calendar)
+        year = np.zeros_like(steps) if timing == "climatology" else dates["year"]
+        return own.steps_of(year, dates["month"], np.minimum(dates["day"], own.days_in(year, dates["month"])))
+
+
+def block_prefixes(timeline: Timeline, period: range) -> list[str]:
+    """Return what the names of the blocks that cover a range of steps begin with."""
+    first, last = timeline.dates_of([period[0], period[-1]])["year"].tolist()
+    return [UNDATED, *(f"{year:04}" for year in range(first, last + 1))]
+
+
+def steps_text(timeline: Timeline, steps: Integers) -> str:
+    """Count and list ascending steps, as in "14 months (2001-03, 2004-01 to 2005-01)"."""
+    runs = np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)
+    named = [" to ".join(dict.fromkeys(timeline.texts([run[0], run[-1]]))) for run in runs[:RUNS_NAMED]]
+    return f"{counted(len(steps), timeline.unit)} ({', '.join(named)}{', ...' * (len(runs) > RUNS_NAMED)})"
