@@ -1,4 +1,4 @@
-"""Where the workflow and the files that ship with it lie."""
+"""Where the workflow, the files that ship with it, and the store lie."""
 
 from pathlib import Path
 
@@ -9,3 +9,7 @@ BUNDLE = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parent
 
 SNAKEFILE = str(BUNDLE / "workflow" / "Snakefile")
 SCRIPTS = BUNDLE / "workflow" / "scripts"
+
+# The store's folder in `output_dir`, and the file in each of its entries that lists what a stage wrote.
+STORE = ".store"
+RECORD = ".record.json"

@@ -8,7 +8,9 @@ from typing import Any, Self
 from datakiln.core.errors import DataError
 
 MANIFEST = "manifest.json"
+# A result has the first format version unless one of its stages asks for a later one, which earlier readers refuse.
 FORMAT_VERSION = 1
+NEWEST_FORMAT_VERSION = 2
 
 
 class NoManifestError(DataError):
@@ -38,9 +40,10 @@ class Manifest:
     sources: dict[str, Fingerprint]
     files: dict[str, FileRecord]
     warnings: list[str]
+    format_version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        return {"format_version": self.format_version, **asdict(self)}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -51,13 +54,15 @@ class Manifest:
             sources={name: Fingerprint(**each) for name, each in content["sources"].items()},
             files={name: FileRecord(**each) for name, each in content["files"].items()},
             warnings=list(content["warnings"]),
+            format_version=content.get("format_version", FORMAT_VERSION),
         )
 
 
 def check_format_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
+    if version > NEWEST_FORMAT_VERSION:
         raise DataError(
-            f"{path} has format version {version}, and this datakiln reads up to {FORMAT_VERSION}. Upgrade datakiln."
+            f"{path} has format version {version}, and this datakiln reads up to {NEWEST_FORMAT_VERSION}. "
+            "Upgrade datakiln."
         )
 
 

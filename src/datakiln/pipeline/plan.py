@@ -82,6 +82,7 @@ class Plan:
                 needs={need.label: self.key(need) for need in stage.needs},
                 borrowed=[checksum(path) for path in stage.borrowed],
                 code=self.code(stage),
+                format_version=stage.format_version,
             )
         return self._keys[stage.label]
 

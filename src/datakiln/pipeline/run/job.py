@@ -51,6 +51,11 @@ class Job(Generic[T]):
     """Where to read each of the stage's borrowed files."""
     out: Path
     threads: int
+    format_versions: set[int]
+
+    def require_format_version(self, version: int) -> None:
+        """Give the result at least this format version, because earlier readers would misread what was written."""
+        self.format_versions.add(version)
 
 
 @contextmanager
@@ -70,8 +75,9 @@ def running_job(options_type: type[T]) -> Iterator[Job[T]]:
             stage = plan.stage(entry.label, entry.key)
             if not isinstance(stage.options, options_type):
                 raise TypeError(f"the script of {stage.label} expects {options_type.__name__}")
-            with _building(plan, stage) as draft:
-                yield _make_job(plan, stage, stage.options, draft, arguments.threads)
+            versions = {stage.format_version}
+            with _building(plan, stage, versions) as draft:
+                yield _make_job(plan, stage, stage.options, draft, arguments.threads, versions)
         except Exception as error:
             message = failure_text(error, dataset, arguments.log)
             entry.note_failure(Failure(message, lasting=isinstance(error, DataError)))
@@ -89,7 +95,7 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _make_job(plan: Plan, stage: Stage, options: T, out: Path, threads: int) -> Job[T]:
+def _make_job(plan: Plan, stage: Stage, options: T, out: Path, threads: int, versions: set[int]) -> Job[T]:
     needed = {need: plan.entry(need) for need in stage.needs}
     usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return Job(
@@ -103,11 +109,12 @@ def _make_job(plan: Plan, stage: Stage, options: T, out: Path, threads: int) -> 
         borrowed=stage.borrowed,
         out=out,
         threads=min(threads, usable),
+        format_versions=versions,
     )
 
 
 @contextmanager
-def _building(plan: Plan, stage: Stage) -> Iterator[Path]:
+def _building(plan: Plan, stage: Stage, versions: set[int]) -> Iterator[Path]:
     entry = plan.entry(stage)
     with entry.drafting() as draft:
         require_space(draft, LEAST_FREE_BYTES)
@@ -120,7 +127,7 @@ def _building(plan: Plan, stage: Stage) -> Iterator[Path]:
         _check_and_list_sources(plan, stage, draft / SOURCE_LIST)
         needs = [plan.entry(need).folder.name for need in stage.needs]
         sources = {source.name: plan.fingerprint(source) for source in stage.sources}
-        entry.commit(draft, Record(plan.code(stage), needs, sources, files, sorted(raised)))
+        entry.commit(draft, Record(plan.code(stage), needs, sources, files, sorted(raised), max(versions)))
         logger.debug("finished")
 
 

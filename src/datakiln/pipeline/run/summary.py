@@ -5,9 +5,10 @@ from pathlib import Path
 from textwrap import indent
 
 from datakiln.core.description import REPORT
+from datakiln.core.locations import RECORD
 from datakiln.core.manifest import MANIFEST
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.store.entries import RECORD, Receipt, Shelf
+from datakiln.pipeline.store.entries import Receipt, Shelf
 
 
 class Summary:

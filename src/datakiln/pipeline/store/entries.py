@@ -19,10 +19,9 @@ from typing import Any, Self
 
 from datakiln.core.disk import replacing, sync
 from datakiln.core.errors import DataError
-from datakiln.core.manifest import FileRecord, Fingerprint, Manifest
+from datakiln.core.locations import RECORD, STORE
+from datakiln.core.manifest import FORMAT_VERSION, FileRecord, Fingerprint, Manifest
 
-STORE = ".store"
-RECORD = ".record.json"
 SOURCE_LIST = ".sources.gz"
 LOGS = Path("logs")
 SNAKEMAKE_STATE = Path(".snakemake")
@@ -39,6 +38,7 @@ class Record:
     sources: dict[str, Fingerprint]
     files: dict[str, FileRecord]
     warnings: list[str]
+    format_version: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)

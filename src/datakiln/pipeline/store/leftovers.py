@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from datakiln.core.locations import RECORD
 from datakiln.core.manifest import MANIFEST
 from datakiln.pipeline.plan import Plan
-from datakiln.pipeline.store.entries import RECORD, SOURCE_LIST, Entry, Shelf, shelves_in
+from datakiln.pipeline.store.entries import SOURCE_LIST, Entry, Shelf, shelves_in
 from datakiln.pipeline.store.keys import KEY_PATTERN
 
 _ENTRY = re.compile(rf"[a-z]+_.+-{KEY_PATTERN}")

@@ -41,6 +41,7 @@ def select(
         sources={name: source for record in records.values() for name, source in record.sources.items()},
         files={name: stored[link] for name, link in sorted(links.items())},
         warnings=list(dict.fromkeys([*warnings, *(text for record in records.values() for text in record.warnings)])),
+        format_version=max(record.format_version for record in records.values()),
     )
     receipt = Receipt(key, list(entries), dict(links), manifest)
     _clear_the_way(shelf, receipt)
