@@ -1,124 +1,43 @@
-rule grid_convert:
+use rule stage as grid_load with:
+    """Bring a part of one source onto the dataset's grid and time step."""
+    output:
+        record_of("grid_load"),
+
+
+use rule stage as grid_convert with:
     """Convert the source files that are not Arrow."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("grid_convert"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
+        record_of("grid_convert"),
 
 
-rule grid_scan:
+use rule stage as grid_scan with:
     """Find the table's axes."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("grid_scan"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
+        record_of("grid_scan"),
     threads: 4
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
 
 
-rule grid_fit:
+use rule stage as grid_fit with:
     """Fit the normalizer on the train years."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("grid_fit"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
+        record_of("grid_fit"),
     threads: 2
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
 
 
-rule grid_cube:
+use rule stage as grid_cube with:
     """Write one split's normalized cube."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("grid_cube"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
+        record_of("grid_cube"),
     threads: 4
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
 
 
-rule grid_index:
+use rule stage as grid_index with:
     """List one split's patches."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("grid_index"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
+        record_of("grid_index"),
 
 
-rule grid_report:
+use rule stage as grid_report with:
     """Draw the target, the channels and the splits."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("grid_report"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
+        record_of("grid_report"),
