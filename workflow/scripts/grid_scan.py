@@ -1,10 +1,10 @@
 """Find the table's axes."""
 
-from datakiln.grid.sources.tables.table import Table
+from datakiln.grid.sources.tables.table import SourceTable
 from datakiln.grid.stages.options import ScanOptions
 from datakiln.grid.stages.scan.scan import scan_table
 from datakiln.pipeline.run.job import running_job
 
 with running_job(ScanOptions) as job:
-    table = Table(job.sources, job.inputs.get("convert"), job.options.coordinates)
+    table = SourceTable(job.sources, job.inputs.get("convert"), job.options.coordinates)
     scan_table(table, job.options, threads=job.threads).save(job.out)

@@ -14,12 +14,12 @@ from datakiln.grid.align.axes import Axis
 from datakiln.grid.format import TimeStep
 from datakiln.grid.sources.files import NO_NETCDF, format_of, matches
 from datakiln.grid.sources.names import folded
-from datakiln.grid.sources.tables.columns import Columns, Notes
+from datakiln.grid.sources.snapping import Tally
+from datakiln.grid.sources.tables.columns import ConversionNotes, TableColumns
 from datakiln.grid.sources.tables.convert import source_batches
 from datakiln.grid.sources.tables.dates import day_comes_first
 from datakiln.grid.sources.tables.numbers import as_text, is_text
-from datakiln.grid.sources.tables.rows import Rows
-from datakiln.grid.stages.scan.snapping import Tally
+from datakiln.grid.sources.tables.rows import RowBatch
 
 
 @dataclass
@@ -60,16 +60,16 @@ def outline_of(source: Path) -> Outline | None:
 
 
 def _add_file(outline: Outline, path: Path) -> None:
-    notes = Notes()
+    notes = ConversionNotes()
     batches = source_batches(path, {}, notes, outline=True)
     first = next(batches)
-    columns = Columns(path, first.schema, first, notes, {})
+    columns = TableColumns(path, first.schema, first, notes, {})
     found = columns.coordinates
     clock = columns.time_columns("day" if found.keys() & {"time", "day"} else "month" if "month" in found else "year")
     moments = []
     for batch in chain([first], batches):
         for role, tally in outline.places.items():
-            values = Rows(columns, batch, False, None).numbers(found[role])
+            values = RowBatch(columns, batch, False, None).numbers(found[role])
             with prefixed(path):
                 outline.places[role] = Tally.merged([tally, Tally.of(values[np.isfinite(values)])])
         moments.append(_distinct(batch.select(list(clock.values()))))
@@ -90,12 +90,12 @@ def _add_file(outline: Outline, path: Path) -> None:
         outline.coordinates = {role: name.strip() for role, name in needed.items()}
 
 
-def _dates_in(times: pa.RecordBatch, columns: Columns, clock: dict[str, str]) -> set[tuple[int, ...]]:
+def _dates_in(times: pa.RecordBatch, columns: TableColumns, clock: dict[str, str]) -> set[tuple[int, ...]]:
     """Year, month and day, with 0 for a part that the source lacks."""
     texts = as_text(times[0]).drop_null().to_pylist() if "time" in clock and is_text(times[0].type) else []
     with prefixed(columns.file):
         day_first = day_comes_first(texts)
-    dates = np.column_stack(list(Rows(columns, times, day_first, None).dates(clock).values()))
+    dates = np.column_stack(list(RowBatch(columns, times, day_first, None).dates(clock).values()))
     return {(*map(int, date), 0, 0)[:3] for date in dates[np.isfinite(dates).all(axis=1)]}
 
 

@@ -18,7 +18,7 @@ _ROW_NUMBERS = re.compile(r"|index|level_0|_index_level_\d+_|unnamed:_\d+|\.\.\.
 
 
 @dataclass
-class Notes:
+class ConversionNotes:
     """What converting a file found out, besides its values."""
 
     coordinates: dict[str, str] | None = None
@@ -32,9 +32,14 @@ class Notes:
     """By column, the error to raise if it is used."""
 
 
-class Columns:
+class TableColumns:
     def __init__(
-        self, file: Path, schema: pa.Schema, head: pa.RecordBatch | None, notes: Notes, chosen: Mapping[str, str]
+        self,
+        file: Path,
+        schema: pa.Schema,
+        head: pa.RecordBatch | None,
+        notes: ConversionNotes,
+        chosen: Mapping[str, str],
     ) -> None:
         """`head` is the first rows of at least the text columns, and `chosen` the `coordinates` setting."""
         self.file, self.schema, self.notes, self._chosen = file, schema, notes, chosen

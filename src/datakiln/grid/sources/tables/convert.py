@@ -12,7 +12,7 @@ from datakiln.core.disk import require_space
 from datakiln.core.progress import Progress
 from datakiln.core.sources import Source
 from datakiln.grid.sources.files import format_of
-from datakiln.grid.sources.tables.columns import Notes
+from datakiln.grid.sources.tables.columns import ConversionNotes
 from datakiln.grid.sources.tables.numbers import plain_type
 from datakiln.grid.sources.tables.table import BATCH_ROWS, batch_rows, converted_file, reading
 
@@ -22,7 +22,7 @@ def convert_sources(sources: Sequence[Source], coordinates: Mapping[str, str], o
     require_space(out, sum(sizes.values()) // 2)
     progress = Progress("converting", None, "rows")
     for number in sizes:
-        notes, arrow = Notes(), converted_file(out, number)
+        notes, arrow = ConversionNotes(), converted_file(out, number)
         batches = source_batches(sources[number].path, coordinates, notes)
         first = next(batches)
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -35,7 +35,7 @@ def convert_sources(sources: Sequence[Source], coordinates: Mapping[str, str], o
 
 
 def source_batches(
-    path: Path, coordinates: Mapping[str, str], notes: Notes, outline: bool = False
+    path: Path, coordinates: Mapping[str, str], notes: ConversionNotes, outline: bool = False
 ) -> Iterator[pa.RecordBatch]:
     """At least one, if only an empty one."""
     match format_of(path):

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.grid.sources.names import find_coordinates, missing_coordinate
-from datakiln.grid.sources.tables.columns import Notes, not_a_number
+from datakiln.grid.sources.tables.columns import ConversionNotes, not_a_number
 from datakiln.grid.sources.tables.numbers import has_decimal_commas, parse_numbers
 from datakiln.grid.sources.tables.table import batch_rows
 
@@ -47,7 +47,7 @@ _EVEN_ROWS = "Save it as UTF-8, with one kind of line end, as many fields in eac
 _GROUPED_NUMBER = re.compile(r"\s*[-+]?(\d{1,3}([,.' \u00a0\u202f]\d{3})+([.,]\d+)?|\d+[.,]\d+)\s*")
 
 
-def csv_batches(path: Path, chosen: Mapping[str, str], notes: Notes) -> Iterator[pa.RecordBatch]:
+def csv_batches(path: Path, chosen: Mapping[str, str], notes: ConversionNotes) -> Iterator[pa.RecordBatch]:
     """Dates and months stay text, and all else becomes float64. `notes` is complete once the last batch was taken."""
     texts = _text_batches(path)
     top = next(texts)
@@ -96,7 +96,7 @@ def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def _below_header(
-    batch: pa.RecordBatch, chosen: Mapping[str, str], notes: Notes
+    batch: pa.RecordBatch, chosen: Mapping[str, str], notes: ConversionNotes
 ) -> tuple[pa.RecordBatch, list[str], dict[str, str]]:
     """The header is the first row that names a latitude and a longitude."""
     rows = batch.slice(0, MOST_TITLE_ROWS).to_pylist()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.grid.format import COORDINATES, check_size
 from datakiln.grid.sources.names import find_coordinates, missing_coordinate
-from datakiln.grid.sources.tables.columns import Notes
+from datakiln.grid.sources.tables.columns import ConversionNotes
 from datakiln.grid.sources.tables.netcdf_length import check_length
 from datakiln.grid.sources.tables.netcdf_times import covered_date, dates_of
 from datakiln.grid.sources.tables.table import BATCH_ROWS, reading
@@ -25,7 +25,9 @@ BLOCK_VALUES = 1 << 23
 _CF_UNITS = {"latitude": r"degrees?_?n(orth)?", "longitude": r"degrees?_?e(ast)?", "time": r"\w+ since .*"}
 
 
-def netcdf_batches(path: Path, chosen: Mapping[str, str], notes: Notes, outline: bool) -> Iterator[pa.RecordBatch]:
+def netcdf_batches(
+    path: Path, chosen: Mapping[str, str], notes: ConversionNotes, outline: bool
+) -> Iterator[pa.RecordBatch]:
     """An `outline` has every time at one cell and every cell at one time, which is enough to describe the file."""
     options: dict[str, Any] = {"engine": "netcdf4", "decode_times": False, "decode_timedelta": False, "cache": False}
     with reading(path, "NetCDF", RuntimeError), xr.open_dataset(path.absolute(), **options) as opened:
@@ -85,7 +87,7 @@ def _with_three_axes(dataset: xr.Dataset, chosen: Mapping[str, str]) -> tuple[xr
     return dataset, found
 
 
-def _variables(dataset: xr.Dataset, dimensions: list[str], notes: Notes) -> dict[str, xr.DataArray]:
+def _variables(dataset: xr.Dataset, dimensions: list[str], notes: ConversionNotes) -> dict[str, xr.DataArray]:
     """The maps. One without time, such as a depth, is the same at every step."""
     maps = {
         str(name): each

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, warn
-from datakiln.grid.sources.tables.columns import Notes
+from datakiln.grid.sources.tables.columns import ConversionNotes
 from datakiln.grid.sources.tables.dates import readings
 from datakiln.grid.timeline import CALENDARS
 
@@ -25,7 +25,7 @@ def covered_date(dataset: xr.Dataset) -> str | None:
     return str(days[-1] - (days[-1] - days[0]) // 2) if days else None
 
 
-def dates_of(dataset: xr.Dataset, name: str, notes: Notes) -> dict[str, NDArray[Any]]:
+def dates_of(dataset: xr.Dataset, name: str, notes: ConversionNotes) -> dict[str, NDArray[Any]]:
     time = dataset[name]
     values, units = time.values, str(time.attrs.get("units", ""))
     if " since " not in units:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.tables.columns import Columns, not_a_number
+from datakiln.grid.sources.tables.columns import TableColumns, not_a_number
 from datakiln.grid.sources.tables.dates import month_number, readings
 from datakiln.grid.sources.tables.numbers import as_floats, as_text, is_number, is_text, parse_numbers, plain_type
 from datakiln.grid.timeline import LAST_YEAR, Integers, Timeline
@@ -23,8 +23,8 @@ _RANGES = {"year": (0, LAST_YEAR), "month": (1, 12), "day": (1, 31)}
 
 
 @dataclass(frozen=True)
-class Rows:
-    columns: Columns
+class RowBatch:
+    columns: TableColumns
     batch: pa.RecordBatch
     day_first: bool
     rows_before: Callable[[], int] | None

@@ -12,9 +12,9 @@ from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.sources import Source
 from datakiln.grid.sources.files import format_of
 from datakiln.grid.sources.names import find_name, folded
-from datakiln.grid.sources.tables.columns import Columns, Notes
+from datakiln.grid.sources.tables.columns import ConversionNotes, TableColumns
 from datakiln.grid.sources.tables.numbers import is_text
-from datakiln.grid.sources.tables.rows import Rows
+from datakiln.grid.sources.tables.rows import RowBatch
 
 BATCH_ROWS = 1 << 16
 HEAD_ROWS = 2000
@@ -43,10 +43,10 @@ def reading(file: Path, format_name: str, *errors: type[Exception]) -> Iterator[
         ) from None
 
 
-class Part:
+class TableFile:
     """One file of the source."""
 
-    def __init__(self, source: Source, arrow: Path, notes: Notes, coordinates: Mapping[str, str]) -> None:
+    def __init__(self, source: Source, arrow: Path, notes: ConversionNotes, coordinates: Mapping[str, str]) -> None:
         self.source, self._arrow = source, arrow
         with reading(source.path, "feather"), pa.OSFile(bytes(arrow)) as file:
             reader = pa.ipc.open_file(file)
@@ -54,14 +54,16 @@ class Part:
             self._names: list[str] = reader.schema.names
         texts = [each.name for each in reader.schema if is_text(each.type)]
         head = next(self._batches([0], texts))[1].slice(0, HEAD_ROWS) if self.batches and texts else None
-        self.columns = Columns(source.path, reader.schema, head, notes, coordinates)
+        self.columns = TableColumns(source.path, reader.schema, head, notes, coordinates)
 
-    def rows(self, numbers: Iterable[int], names: Iterable[str], day_first: bool = False) -> Iterator[tuple[int, Rows]]:
+    def rows(
+        self, numbers: Iterable[int], names: Iterable[str], day_first: bool = False
+    ) -> Iterator[tuple[int, RowBatch]]:
         """Those batches, each with its number. A large one comes in several pieces."""
         for number, batch in self._batches(numbers, names):
             for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
                 piece = batch.slice(start, 2 * BATCH_ROWS)
-                yield number, Rows(self.columns, piece, day_first, partial(self._rows_before, number, start))
+                yield number, RowBatch(self.columns, piece, day_first, partial(self._rows_before, number, start))
 
     def _batches(self, numbers: Iterable[int], names: Iterable[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
         # Not memory-mapped: the pages would count as the job's memory, and compressed ones must be copied anyway.
@@ -77,16 +79,16 @@ class Part:
         return within + sum(int(batch.num_rows) for _, batch in self._batches(range(number), self._names[:1]))
 
 
-class Table:
+class SourceTable:
     def __init__(self, sources: Sequence[Source], converted: Path | None, coordinates: Mapping[str, str]) -> None:
         self.coordinates = dict(coordinates)
-        self.parts: list[Part] = []
+        self.parts: list[TableFile] = []
         for number, source in enumerate(sources):
-            arrow, notes = source.path, Notes()
+            arrow, notes = source.path, ConversionNotes()
             if converted and format_of(source.path) != "arrow":
                 arrow = converted_file(converted, number)
-                notes = Notes(**json.loads(arrow.with_suffix(".json").read_bytes()))
-            self.parts.append(Part(source, arrow, notes, coordinates))
+                notes = ConversionNotes(**json.loads(arrow.with_suffix(".json").read_bytes()))
+            self.parts.append(TableFile(source, arrow, notes, coordinates))
         self.name = f"{sources[0].path}" + (f" (with {len(sources) - 1:,} more files)" if len(sources) > 1 else "")
 
     def numeric(self) -> list[str]:
@@ -101,7 +103,7 @@ class Table:
                     )
         return [name.strip() for name in names.values()]
 
-    def holders(self, channel: str) -> dict[Part, str]:
+    def holders(self, channel: str) -> dict[TableFile, str]:
         """The files that have this channel, and its name in each."""
         found = {part: name for part in self.parts if (name := find_name(channel, part.columns.names)) is not None}
         for part, name in found.items():
@@ -110,3 +112,6 @@ class Table:
 
     def no_such(self, channel: str) -> DataError:
         return DataError(f"{self.name} has no column `{channel}`. {did_you_mean(channel, self.numeric())}")
+
+
+Table, Part = SourceTable, TableFile

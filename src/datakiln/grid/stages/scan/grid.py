@@ -13,13 +13,13 @@ from datakiln.core.errors import DataError
 from datakiln.core.sources import Source
 from datakiln.grid.align.axes import Axis
 from datakiln.grid.format import GRID_FILE
-from datakiln.grid.sources.tables.rows import Rows
-from datakiln.grid.sources.tables.table import Part, Table
+from datakiln.grid.sources.tables.rows import RowBatch
+from datakiln.grid.sources.tables.table import SourceTable, TableFile
 from datakiln.grid.timeline import Timeline
 
 
 @dataclass(frozen=True)
-class Contents:
+class FileSteps:
     """Of one file."""
 
     day_first: bool
@@ -37,10 +37,10 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedRows:
     """Those of some rows that lie in a period, and where."""
 
-    rows: Rows
+    rows: RowBatch
     chosen: NDArray[np.bool_] | slice
     latitude: NDArray[np.intp]
     longitude: NDArray[np.intp]
@@ -49,12 +49,12 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Grid:
-    table: Table
+class GridTable:
+    table: SourceTable
     latitude: Axis
     longitude: Axis
     timeline: Timeline
-    contents: dict[Part, Contents]
+    contents: dict[TableFile, FileSteps]
 
     @property
     def steps(self) -> range:
@@ -72,7 +72,9 @@ class Grid:
             )
         return period
 
-    def place(self, part: Part, batches: Sequence[int], period: range, names: Sequence[str] = ()) -> Iterator[Placed]:
+    def place(
+        self, part: TableFile, batches: Sequence[int], period: range, names: Sequence[str] = ()
+    ) -> Iterator[PlacedRows]:
         """`names` are the columns to read besides the coordinates."""
         columns = part.columns
         latitude, longitude = columns.coordinates["latitude"], columns.coordinates["longitude"]
@@ -81,7 +83,7 @@ class Grid:
             time = rows.steps(self.timeline) - period.start
             inside = (time >= 0) & (time < len(period))
             chosen = slice(None) if inside.all() else inside
-            yield Placed(
+            yield PlacedRows(
                 rows,
                 chosen,
                 self.latitude.positions(rows.numbers(latitude)[chosen]),
@@ -108,9 +110,9 @@ class Grid:
     @classmethod
     def load(cls, folder: Path, sources: Sequence[Source], converted: Path | None) -> Self:
         content = json.loads((folder / GRID_FILE).read_bytes())
-        table = Table(sources, converted, content["coordinates"])
+        table = SourceTable(sources, converted, content["coordinates"])
         latitude, longitude = (Axis(np.array(values), wraps) for values, wraps in content["axes"])
-        contents = {part: Contents(**each) for part, each in zip(table.parts, content["contents"], strict=True)}
+        contents = {part: FileSteps(**each) for part, each in zip(table.parts, content["contents"], strict=True)}
         return cls(table, latitude, longitude, Timeline(**content["timeline"]), contents)
 
     @property
@@ -122,3 +124,6 @@ def shares(batches: Sequence[int]) -> list[Sequence[int]]:
     """Runs of batches, for threads to take. Each run opens its file anew, so there are not too many."""
     size = max(8, len(batches) // 256)
     return [batches[start : start + size] for start in range(0, len(batches), size)]
+
+
+Grid = GridTable

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.wording import counted
 from datakiln.grid.align.axes import SNAP, Axis
-from datakiln.grid.sources.tables.table import Part
-from datakiln.grid.stages.scan.grid import Grid
-from datakiln.grid.stages.scan.snapping import Tally, is_multiple, not_on_a_grid, spacing_of
+from datakiln.grid.sources.snapping import Tally, is_multiple, not_on_a_grid, spacing_of
+from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.stages.scan.grid import GridTable
 from datakiln.grid.timeline import Timeline
 
 PLACES = ("latitude", "longitude")
@@ -54,7 +54,7 @@ def saved_axis(role: str, found: Tally, saved: Sequence[float]) -> Axis:
     return axis
 
 
-def check_one_grid(tallies: dict[Part, dict[str, Tally]]) -> None:
+def check_one_grid(tallies: dict[TableFile, dict[str, Tally]]) -> None:
     """A file that has a row for every cell shows its whole grid. One that lacks some need only fit into the other."""
     if len(tallies) < 2:
         return
@@ -85,7 +85,7 @@ def _fits(axis: Axis, other: Axis, whole: bool) -> bool:
     return abs(own / spacing - 1) < 0.02 and bool(is_multiple(axis.values - other.values[0], spacing).all())
 
 
-def check_not_scattered(grid: Grid) -> None:
+def check_not_scattered(grid: GridTable) -> None:
     """Scattered points, too, lie on the grid of all their latitudes and longitudes, but fill almost none of it."""
     sizes = len(grid.latitude), len(grid.longitude)
     needed = max(LEAST_FILLED * sizes[0] * sizes[1], 2 * max(sizes) if min(sizes) > 4 else 0)

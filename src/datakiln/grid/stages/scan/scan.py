@@ -12,12 +12,13 @@ from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
 from datakiln.grid.align.axes import SNAP, Axis
 from datakiln.grid.format import check_size
+from datakiln.grid.sources.snapping import Tally, check_for_slips, completed
 from datakiln.grid.sources.tables.dates import day_comes_first
 from datakiln.grid.sources.tables.numbers import as_text, is_text
 from datakiln.grid.sources.tables.rows import NO_STEP
-from datakiln.grid.sources.tables.table import Part, Table
+from datakiln.grid.sources.tables.table import SourceTable, TableFile
 from datakiln.grid.stages.options import ScanOptions
-from datakiln.grid.stages.scan.grid import Contents, Grid, shares
+from datakiln.grid.stages.scan.grid import FileSteps, GridTable, shares
 from datakiln.grid.stages.scan.plausibility import (
     PLACES,
     check_for_stray_years,
@@ -26,7 +27,6 @@ from datakiln.grid.stages.scan.plausibility import (
     saved_axis,
     warn_of_a_cut_region,
 )
-from datakiln.grid.stages.scan.snapping import Tally, check_for_slips, completed
 from datakiln.grid.timeline import Timeline
 
 
@@ -40,7 +40,7 @@ class _Seen:
         self.tallies = {role: Tally.merged([each, tallies[role]]) for role, each in self.tallies.items()}
 
 
-def scan_table(table: Table, options: ScanOptions, *, threads: int) -> Grid:
+def scan_table(table: SourceTable, options: ScanOptions, *, threads: int) -> GridTable:
     timeline = _timeline(table, options)
     progress = Progress("scanning", sum(part.batches for part in table.parts), "batches")
     contents, tallies = {}, {}
@@ -52,7 +52,7 @@ def scan_table(table: Table, options: ScanOptions, *, threads: int) -> Grid:
         found = {role: Tally.merged([each[role] for each in tallies.values()]) for role in PLACES}
         if options.saved_axes:
             latitude, longitude = map(saved_axis, PLACES, found.values(), options.saved_axes)
-            return Grid(table, latitude, longitude, timeline, contents)
+            return GridTable(table, latitude, longitude, timeline, contents)
 
     wraps = not options.as_found and _in_both_conventions(found["longitude"])
     if wraps:
@@ -61,7 +61,9 @@ def scan_table(table: Table, options: ScanOptions, *, threads: int) -> Grid:
     check_one_grid(tallies)
     with prefixed(table.name):
         axes = {role: found[role].snapped() for role in PLACES}
-        as_found = Grid(table, Axis(axes["latitude"].values), Axis(axes["longitude"].values, wraps), timeline, contents)
+        as_found = GridTable(
+            table, Axis(axes["latitude"].values), Axis(axes["longitude"].values, wraps), timeline, contents
+        )
         check_not_scattered(as_found)
         for role in PLACES:
             check_for_slips(role, axes[role], len(times.values))
@@ -71,7 +73,7 @@ def scan_table(table: Table, options: ScanOptions, *, threads: int) -> Grid:
         warn_of_a_cut_region(axes["longitude"].values)
     if np.abs(values[0]).max() > 90 + SNAP:
         warn(f"the latitudes run from {values[0][0]:g} to {values[0][-1]:g}. Are they swapped with the longitudes?")
-    return Grid(table, Axis(values[0]), Axis(values[1], wraps), timeline, contents)
+    return GridTable(table, Axis(values[0]), Axis(values[1], wraps), timeline, contents)
 
 
 def _in_both_conventions(longitudes: Tally) -> bool:
@@ -79,7 +81,7 @@ def _in_both_conventions(longitudes: Tally) -> bool:
     return bool(values[0] < -SNAP and ((values > 180 + SNAP) & (values <= 360)).any())
 
 
-def _timeline(table: Table, options: ScanOptions) -> Timeline:
+def _timeline(table: SourceTable, options: ScanOptions) -> Timeline:
     """Calendars differ only in their days."""
     calendars = {part.columns.notes.calendar: part.source.path for part in table.parts}
     if options.time_step == "day" and len(calendars) > 1:
@@ -88,7 +90,9 @@ def _timeline(table: Table, options: ScanOptions) -> Timeline:
     return Timeline(options.time_step, next(iter(calendars)) if options.time_step == "day" else "standard")
 
 
-def _scan_part(part: Part, timeline: Timeline, threads: int, progress: Progress) -> tuple[Contents, dict[str, Tally]]:
+def _scan_part(
+    part: TableFile, timeline: Timeline, threads: int, progress: Progress
+) -> tuple[FileSteps, dict[str, Tally]]:
     day_first, whole = _day_first(part, timeline), _Seen()
     for seen in ordered_map(
         lambda run: _scan_batches(part, run, timeline, day_first), shares(range(part.batches)), threads
@@ -104,10 +108,10 @@ def _scan_part(part: Part, timeline: Timeline, threads: int, progress: Progress)
     if whole.blank_rows:
         warn(f"{part.source.name} has {counted(whole.blank_rows, 'row')} with neither a place nor a time, left out.")
     spans = [(number, *span) for number, span in whole.spans.items()]
-    return Contents(day_first, times.values.astype(int).tolist(), times.counts.tolist(), spans), whole.tallies
+    return FileSteps(day_first, times.values.astype(int).tolist(), times.counts.tolist(), spans), whole.tallies
 
 
-def _day_first(part: Part, timeline: Timeline) -> bool:
+def _day_first(part: TableFile, timeline: Timeline) -> bool:
     name = part.columns.time_columns(timeline.step).get("time")
     if name is None or not is_text(part.columns.schema.field(name).type):
         return False
@@ -116,7 +120,7 @@ def _day_first(part: Part, timeline: Timeline) -> bool:
         return day_comes_first(text for each in distinct for text in each.to_pylist())
 
 
-def _scan_batches(part: Part, batches: Sequence[int], timeline: Timeline, day_first: bool) -> _Seen:
+def _scan_batches(part: TableFile, batches: Sequence[int], timeline: Timeline, day_first: bool) -> _Seen:
     seen, names = _Seen(), [part.columns.coordinates[role] for role in PLACES]
     for number, rows in part.rows(batches, [*names, *part.columns.time_columns(timeline.step).values()], day_first):
         values = {role: rows.numbers(name) for role, name in zip(PLACES, names, strict=True)}
