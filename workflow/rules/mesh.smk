@@ -1,125 +1,37 @@
-rule mesh_convert:
+use rule stage as mesh_convert with:
     """Convert one split's TFRecords to HDF5."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("mesh_convert"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
+        record_of("mesh_convert"),
     threads: 4
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
 
 
-rule mesh_statistics:
+use rule stage as mesh_statistics with:
     """Compute the statistics of the train split."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("mesh_statistics"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
+        record_of("mesh_statistics"),
     threads: 4
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
 
 
-rule mesh_memmap:
+use rule stage as mesh_memmap with:
     """Export one split as a memory-mapped velocity array."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("mesh_memmap"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
+        record_of("mesh_memmap"),
 
 
-rule mesh_gns:
+use rule stage as mesh_gns with:
     """Export one split for gns."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("mesh_gns"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
+        record_of("mesh_gns"),
 
 
-rule mesh_gns_metadata:
+use rule stage as mesh_gns_metadata with:
     """Write the metadata that gns needs beside its splits."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("mesh_gns_metadata"),
-    log:
-        kiln.log_pattern(),
+        record_of("mesh_gns_metadata"),
     localrule: True
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
 
 
-rule mesh_report:
+use rule stage as mesh_report with:
     """Draw the mesh and its fields."""
-    input:
-        ancient(kiln.needs),
     output:
-        kiln.record_pattern("mesh_report"),
-    log:
-        kiln.log_pattern(),
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=kiln.mem_mb,
-        runtime=kiln.runtime,
-        attempt=kiln.attempt,
-    params:
-        command=kiln.stage_command,
-    shell:
-        RUN_STAGE
+        record_of("mesh_report"),
