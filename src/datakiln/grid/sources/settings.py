@@ -6,10 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
 from datakiln.core.settings import Settings, UserPath
-
-Aggregation = Literal["mean", "sum", "min", "max", "first"]
-RegridMethod = Literal["conservative", "bilinear", "nearest"]
-TimeRole = Literal["static", "climatology", "yearly", "monthly", "daily"]
+from datakiln.grid.align.methods import Aggregation, RegridMethod, TimeRole
 
 _SECONDS_IN = {
     **dict.fromkeys(("d", "day", "days"), 86400),
