@@ -7,7 +7,7 @@ from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, FileRecord, read_manifest
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.kinds import KINDS, surveyor
+from datakiln.pipeline.kinds import KINDS, inspector
 
 FILES_AT_ONCE = 4
 
@@ -20,7 +20,7 @@ def verify_path(path: Path) -> str:
     if (path.parent / MANIFEST).exists() and path.name in (files := read_manifest(path.parent).files):
         return _verify_result(path.parent, {path.name: files[path.name]})
     for kind in KINDS:
-        if checked := surveyor(kind).verify(path):
+        if checked := inspector(kind).verify(path):
             return checked
     raise DataError(f"{path} has no checksums to verify.\nName a result folder, an .ffr file or a TFRecord file.")
 

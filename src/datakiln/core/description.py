@@ -15,7 +15,7 @@ class ReportOptions:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Plain text in rows, which a terminal and a page both show. Without `columns`, each row is a name and a value."""
 
     title: str
@@ -30,3 +30,6 @@ class Suggestion:
     key: str
     value: object
     comment: str = ""
+
+
+Table = TextTable

@@ -12,7 +12,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from datakiln.core.description import REPORT, Table
+from datakiln.core.description import REPORT, TextTable
 
 DOTS_PER_INCH = 130
 
@@ -48,11 +48,11 @@ def picture_of(figure: Figure, caption: str) -> Picture:
     return Picture(caption, buffer.getvalue())
 
 
-def write_report(folder: Path, dataset: str, warnings: Sequence[str], sections: Sequence[Table | Gallery]) -> None:
+def write_report(folder: Path, dataset: str, warnings: Sequence[str], sections: Sequence[TextTable | Gallery]) -> None:
     """Write the page: the warnings, then each section. All text is escaped."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.tests["table"] = lambda section: isinstance(section, Table)
+    environment.tests["table"] = lambda section: isinstance(section, TextTable)
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8"))
     page = template.render(dataset=dataset, warnings=warnings, sections=sections)
     (folder / REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from datakiln.core.description import Suggestion, Table
+from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.errors import DataError
 from datakiln.core.settings import DatasetSettings
 from datakiln.core.stage import Dataset, Stage
@@ -23,16 +23,16 @@ class Planner(Protocol):
         """The stages, each after those it needs. Raises `DataError` for what can be known to fail before any job."""
 
 
-class Surveyor(Protocol):
+class Inspector(Protocol):
     """`datakiln.<kind>.describe.inspection`. Where it may return None, that means that the path is not of this kind."""
 
     def suggest(self, source: Path) -> Sequence[Suggestion] | None:
         """The settings that build `source` as it is. A first one named `source` is a pattern inside that folder."""
 
-    def describe(self, path: Path) -> Sequence[Table] | None:
+    def describe(self, path: Path) -> Sequence[TextTable] | None:
         """Describe a source, or a single file of a source or a result."""
 
-    def describe_result(self, folder: Path) -> Sequence[Table]:
+    def describe_result(self, folder: Path) -> Sequence[TextTable]:
         """Describe a result folder, leaving out what its manifest lists."""
 
     def verify(self, file: Path) -> str | None:
@@ -43,8 +43,8 @@ def planner(kind: str) -> Planner:
     return cast(Planner, import_module(f"datakiln.{kind}.plan"))
 
 
-def surveyor(kind: str) -> Surveyor:
-    return cast(Surveyor, import_module(f"datakiln.{kind}.describe.inspection"))
+def inspector(kind: str) -> Inspector:
+    return cast(Inspector, import_module(f"datakiln.{kind}.describe.inspection"))
 
 
 def unknown_source(path: Path) -> DataError:
@@ -55,3 +55,6 @@ def unknown_source(path: Path) -> DataError:
         f"{path} is nothing that datakiln reads.\n"
         "Name a folder of TFRecords with their meta.json, a feather, Parquet, CSV or NetCDF file, or a folder to pack."
     )
+
+
+surveyor = inspector
