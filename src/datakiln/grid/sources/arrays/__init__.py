@@ -1,1 +1,1 @@
-"""NetCDF, GRIB and Zarr, read as maps."""
+"""NetCDF, GRIB and Zarr files, read by the CF conventions as maps, series or points."""
