@@ -1,6 +1,7 @@
 """What a source holds, from a look at its coordinates, without building anything."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import chain
@@ -61,15 +62,16 @@ def outline_of(source: Path) -> Outline | None:
 
 def _add_file(outline: Outline, path: Path) -> None:
     notes = ConversionNotes()
-    batches = source_batches(path, {}, notes, outline=True)
+    batches = source_batches(path, {}, notes) if format_of(path) != "arrow" else _arrow(path)
     first = next(batches)
-    columns = TableColumns(path, first.schema, first, notes, {})
+    columns = TableColumns(path, first.schema, first.column, notes, {})
+    columns.require_places()
     found = columns.coordinates
     clock = columns.time_columns("day" if found.keys() & {"time", "day"} else "month" if "month" in found else "year")
     moments = []
     for batch in chain([first], batches):
         for role, tally in outline.places.items():
-            values = RowBatch(columns, batch, False, None).numbers(found[role])
+            values = RowBatch(columns, batch, False, int).numbers(found[role])
             with prefixed(path):
                 outline.places[role] = Tally.merged([tally, Tally.of(values[np.isfinite(values)])])
         moments.append(_distinct(batch.select(list(clock.values()))))
@@ -95,7 +97,7 @@ def _dates_in(times: pa.RecordBatch, columns: TableColumns, clock: dict[str, str
     texts = as_text(times[0]).drop_null().to_pylist() if "time" in clock and is_text(times[0].type) else []
     with prefixed(columns.file):
         day_first = day_comes_first(texts)
-    dates = np.column_stack(list(RowBatch(columns, times, day_first, None).dates(clock).values()))
+    dates = np.column_stack(list(RowBatch(columns, times, day_first, int).dates(clock).values()))
     return {(*map(int, date), 0, 0)[:3] for date in dates[np.isfinite(dates).all(axis=1)]}
 
 
@@ -104,3 +106,8 @@ def _distinct(batch: pa.RecordBatch) -> pa.RecordBatch:
     keys = [getattr(column, "storage", column) for column in batch.columns]
     table = pa.table([*keys, np.arange(batch.num_rows)], [*batch.schema.names, ""])
     return batch.take(table.group_by(batch.schema.names).aggregate([("", "min")])["_min"].to_numpy())
+
+
+def _arrow(path: Path) -> Iterator[pa.RecordBatch]:
+    reader = pa.ipc.open_file(path)
+    return map(reader.get_batch, range(reader.num_record_batches))

@@ -1,10 +1,11 @@
-"""Finding a column by the name that a person would give it."""
+"""Finding a column or a variable by the name that a person would give it."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
 
 from datakiln.core.errors import DataError, did_you_mean
 
+PLACES = ("latitude", "longitude")
 USUAL_NAMES = {
     "latitude": ("latitude", "lat", "lats", "nav_lat", "ylat"),
     "longitude": ("longitude", "lon", "long", "lons", "lng", "nav_lon", "xlon"),
@@ -13,27 +14,40 @@ USUAL_NAMES = {
     "month": ("month", "mon"),
     "day": ("day",),
 }
+"""The names by which each coordinate is recognized, the likeliest first."""
+
 _UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 
 
 def folded(name: str) -> str:
-    """The name without what people vary: letter case, and spaces for underscores."""
+    """Return the name without what people vary: in lower case, and with underscores for spaces."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
-def _without_unit(name: str) -> str:
-    return folded(_UNIT.sub("", name))
+def without_unit(name: str) -> str:
+    """Return the name without a unit in brackets at its end: `SST` for `SST [degC]`."""
+    return _UNIT.sub("", name).strip()
+
+
+def plain_name(name: str) -> str:
+    """Return the name folded and without its unit: `sea_level` for `Sea Level (m)`."""
+    return folded(without_unit(name))
 
 
 def unit_in(name: str) -> str:
+    """Return the unit in brackets at the end of a name, or "" if there is none."""
     return found[1].strip() if (found := _UNIT.search(name)) else ""
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:
-    """The closest match: exact, then folded, then without a unit such as ` (degC)`."""
-    spellings: tuple[Callable[[str], str], ...] = (str, folded, _without_unit)
-    for spelled in spellings:
-        found = [name for name in names if spelled(name) == (wanted if spelled is str else folded(wanted))]
+    """Return the one of `names` that matches best: exactly, else when folded, else without its unit."""
+    spellings: tuple[tuple[Callable[[str], str], str], ...] = (
+        (str, wanted),
+        (folded, folded(wanted)),
+        (plain_name, folded(wanted)),
+    )
+    for spell, spelled in spellings:
+        found = [name for name in names if spell(name) == spelled]
         if len(found) > 1:
             raise DataError(
                 f"`{wanted}` could be any of the columns {', '.join(map(repr, found))}.\nRename all but one."
@@ -44,7 +58,7 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
 
 
 def find_coordinates(names: Collection[str], chosen: Mapping[str, str]) -> dict[str, str]:
-    """The column of each coordinate that has one. `chosen` is the `coordinates` setting."""
+    """Return the name of each coordinate that is among `names`. `chosen` is the `coordinates` setting."""
     found = {}
     for role, name in chosen.items():
         if (column := find_name(name, names)) is None:
@@ -58,7 +72,9 @@ def find_coordinates(names: Collection[str], chosen: Mapping[str, str]) -> dict[
 
 
 def missing_coordinate(role: str, names: Collection[str]) -> DataError:
+    """Return the error for a file in which nothing has a usual name for that coordinate."""
     listed = ", ".join(f"{name:.40}" for name in list(names)[:20])
     return DataError(
-        f"nothing is named as the {role} usually is. It has: {listed}.\nSet `coordinates: {{{role}: ...}}`."
+        f"nothing is named as the {role} usually is. It has: {listed}.\n"
+        f"If one of them is the {role}, set `coordinates: {{{role}: ...}}`."
     )

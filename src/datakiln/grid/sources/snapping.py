@@ -1,6 +1,6 @@
-"""From the coordinates that occur to an axis: jitter snapped, gaps filled, slips named."""
+"""Making an axis of the coordinates that occur: jitter is snapped, gaps are filled, and mistyped values are named."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,17 +13,24 @@ from datakiln.grid.align.axes import SNAP
 from datakiln.grid.format import MAX_AXIS
 
 BINS_PER_DEGREE = 2**17
-MOST_BINS = 40 * MAX_AXIS
-# Of the spacing: enough for coordinates that were rounded to two decimals, and for a Gaussian grid.
+"""Coordinates are counted in bins far narrower than `SNAP`, so that jitter does not make a tally grow with the rows."""
+MAX_BINS = 40 * MAX_AXIS
 OFF_SPACING = 0.02
+"""The share of the spacing by which a coordinate may be off: enough for two decimals, and for a Gaussian grid."""
 RARE = 20
+"""A coordinate is rare if the median one has this many times as many rows."""
+LEAST_FILLED = 0.02
+"""Of the cells that its coordinates span, a grid fills at least this share at some time. Scattered points fill less."""
 
 Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Ascending values, and the rows that have each. Values far closer than `SNAP` count as the lowest of them."""
+    """The distinct values of a coordinate, ascending, and the number of rows that have each.
+
+    Values far closer than `SNAP` count as the lowest of them.
+    """
 
     values: Floats
     counts: NDArray[np.int64]
@@ -34,21 +41,27 @@ class Tally:
         return cls(distinct.astype(np.float64), counts)
 
     @classmethod
-    def merged(cls, tallies: Sequence[Self]) -> Self:
+    def merged(cls, tallies: Sequence[Self], limit: int = MAX_BINS) -> Self:
+        """Add up tallies. More than `limit` distinct values are refused, since no grid has so many."""
         values = np.concatenate([np.empty(0), *(each.values for each in tallies)])
         counts = np.concatenate([np.empty(0, np.int64), *(each.counts for each in tallies)])
         order = np.argsort(values)
         starts = np.flatnonzero(np.diff(np.rint(values[order] * BINS_PER_DEGREE), prepend=-np.inf))
-        if len(starts) > MOST_BINS:
-            raise not_on_a_grid(f"they have over {MOST_BINS:,} different coordinates")
+        if len(starts) > limit:
+            raise not_on_a_grid(f"they have over {limit:,} different coordinates")
         return cls(values[order][starts], np.add.reduceat(counts[order], starts) if len(starts) else counts)
 
     def from_zero(self) -> Self:
-        """Longitudes in 0..360."""
+        """Return the tally with 360 added to negative longitudes."""
         return self.merged([type(self)(np.where(self.values < -SNAP, self.values + 360, self.values), self.counts)])
 
+    def wrapped(self, west: float) -> Self:
+        """Return the tally with every longitude brought into the 360 degrees that begin at `west`."""
+        turns = np.floor((self.values - west + SNAP) / 360)
+        return self.merged([type(self)(self.values - 360 * turns, self.counts)])
+
     def snapped(self) -> Self:
-        """Each run of values within `SNAP` of one another, as the commonest of them."""
+        """Return the tally with each run of values within `SNAP` of one another counted as the commonest of them."""
         starts = np.flatnonzero(np.diff(self.values, prepend=-np.inf) > SNAP)
         if (np.maximum.reduceat(self.values, starts) - self.values[starts]).max() > 4 * SNAP:
             raise not_on_a_grid(f"their coordinates run on in steps below {SNAP:g}")
@@ -57,12 +70,40 @@ class Tally:
         return type(self)(self.values[commonest], np.add.reduceat(self.counts, starts))
 
 
-def not_on_a_grid(evidence: str) -> DataError:
-    return DataError(f"the points are not on a grid: {evidence}.\nBin them into cells of latitude and longitude first.")
+class NotOnAGridError(DataError):
+    """A table's rows are scattered points, which are read only with `points: true`."""
+
+
+def not_on_a_grid(evidence: str) -> NotOnAGridError:
+    return NotOnAGridError(
+        f"the points are not on a grid: {evidence}.\n"
+        "To average them in cells, list the file under `sources` with `points: true`, and set `grid`, "
+        "such as `{resolution: 1}`."
+    )
+
+
+def check_fills_grid(shape: tuple[int, int], rows: NDArray[np.int64], cells: Iterable[NDArray[np.int64]]) -> None:
+    """Refuse scattered points. They too lie on the grid of all their latitudes and longitudes, but fill little of it.
+
+    `shape` is that grid's, and `rows` the number of rows at each time. `cells` yields the rows' positions in a
+    flattened map, and is read only if those numbers leave a doubt.
+    """
+    size = shape[0] * shape[1]
+    needed = max(LEAST_FILLED * size, 2 * max(shape) if min(shape) > 4 else 0)
+    if rows.max() >= max(needed, size / 4):
+        return
+    filled = np.empty(0, np.int64)
+    for batch in cells if rows.sum() >= needed else ():
+        filled = np.union1d(filled, batch)
+        if len(filled) >= needed:
+            return
+    raise not_on_a_grid(
+        f"{len(filled) or rows.sum():,} of them have {shape[0]:,} latitudes and {shape[1]:,} longitudes"
+    )
 
 
 def spacing_of(values: Floats) -> float | None:
-    """The one spacing that all steps are multiples of, if there is one."""
+    """Return the one spacing that all steps between ascending values are multiples of, if there is one."""
     if len(values) < 2:
         return None
     steps = np.diff(values)
@@ -72,11 +113,12 @@ def spacing_of(values: Floats) -> float | None:
 
 
 def is_multiple(distances: Floats, spacing: float) -> NDArray[np.bool_]:
+    """Return which distances are whole multiples of the spacing, within `OFF_SPACING`."""
     return np.abs(distances - np.rint(distances / spacing) * spacing) <= max(OFF_SPACING * spacing, SNAP)
 
 
 def completed(role: str, values: Floats) -> Floats:
-    """With the parallels or meridians that are absent between its ends."""
+    """Return the axis with the parallels or meridians that are absent between its ends. An uneven one is kept."""
     if (spacing := spacing_of(values)) is None:
         return values
     places = np.concatenate([[0], np.cumsum(np.rint(np.diff(values) / spacing))])
@@ -91,7 +133,10 @@ def completed(role: str, values: Floats) -> Floats:
 
 
 def check_for_slips(role: str, axis: Tally, steps: int) -> None:
-    """A value that few rows have, and that does not fit among the others, would silently reshape the grid."""
+    """Refuse a value that few rows have and that does not fit among the others, since it would reshape the grid.
+
+    `steps` is the number of times in the table. A real parallel or meridian has a row at most of them.
+    """
     rare = axis.counts * RARE <= np.median(axis.counts)
     if not rare.any():
         return

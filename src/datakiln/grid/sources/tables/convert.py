@@ -1,4 +1,4 @@
-"""Every format as batches, and from those an Arrow file, so that all later stages have one path."""
+"""Converting tables of any format to Arrow files, so that everything after it reads one format."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,69 +9,98 @@ import pyarrow as pa
 from pyarrow import feather, parquet
 
 from datakiln.core.disk import require_space
+from datakiln.core.errors import warn
 from datakiln.core.progress import Progress
 from datakiln.core.sources import Source
 from datakiln.grid.sources.files import format_of
-from datakiln.grid.sources.tables.columns import ConversionNotes
-from datakiln.grid.sources.tables.numbers import plain_type
+from datakiln.grid.sources.tables.columns import ConversionNotes, is_named_as_time
+from datakiln.grid.sources.tables.csv.batches import csv_batches
+from datakiln.grid.sources.tables.numbers import as_text, is_text, plain_type
 from datakiln.grid.sources.tables.table import BATCH_ROWS, batch_rows, converted_file, reading
 
 
 def convert_sources(sources: Sequence[Source], coordinates: Mapping[str, str], out: Path) -> None:
-    sizes = {number: each.path.stat().st_size for number, each in enumerate(sources) if format_of(each.path) != "arrow"}
-    require_space(out, sum(sizes.values()) // 2)
+    """Write each file that is not Arrow already into the folder `out`, where `SourceTable` finds it."""
+    paths = {number: each.path for number, each in enumerate(sources) if format_of(each.path) != "arrow"}
+    require_space(out, sum(path.stat().st_size for path in paths.values()) // 2)
     progress = Progress("converting", None, "rows")
-    for number in sizes:
+    for number, path in paths.items():
         notes, arrow = ConversionNotes(), converted_file(out, number)
-        batches = source_batches(sources[number].path, coordinates, notes)
-        first = next(batches)
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with arrow.open("wb") as file, pa.ipc.new_file(file, first.schema, options=options) as writer:
-            writer.write_batch(first)
-            for batch in batches:
-                writer.write_batch(batch)
-                progress.advance(batch.num_rows)
+        convert_file(path, coordinates, notes, arrow, progress)
         arrow.with_suffix(".json").write_text(json.dumps(asdict(notes)), encoding="ascii")
+        for name, example in notes.near_numbers.items():
+            if not is_named_as_time(name):
+                warn(f"`{name}` in {path.name} is mostly text, such as {example!r:.80}, so it is no channel.")
 
 
-def source_batches(
-    path: Path, coordinates: Mapping[str, str], notes: ConversionNotes, outline: bool = False
-) -> Iterator[pa.RecordBatch]:
-    """At least one, if only an empty one."""
+def convert_file(
+    path: Path, coordinates: Mapping[str, str], notes: ConversionNotes, arrow: Path, progress: Progress | None = None
+) -> None:
+    """Write one table to the Arrow file `arrow`, and what that finds out about it to `notes`."""
+    batches = source_batches(path, coordinates, notes)
+    first = next(batches)
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with arrow.open("wb") as file, pa.ipc.new_file(file, first.schema, options=options) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)
+            if progress:
+                progress.advance(batch.num_rows)
+
+
+def source_batches(path: Path, coordinates: Mapping[str, str], notes: ConversionNotes) -> Iterator[pa.RecordBatch]:
+    """Yield a file's rows in at least one batch, which may be empty."""
     match format_of(path):
         case "csv":
-            from datakiln.grid.sources.tables.csv import csv_batches
-
             return csv_batches(path, coordinates, notes)
         case "netcdf":
             from datakiln.grid.sources.tables.netcdf import netcdf_batches
 
-            return netcdf_batches(path, coordinates, notes, outline)
+            return netcdf_batches(path, coordinates, notes, False)
         case "parquet":
             return _parquet_batches(path)
-        case other:
-            return _feather_batches(path, version_1=other == "feather1")
+        case "feather1":
+            return _feather_1_batches(path)
+        case _:
+            return _stream_batches(path)
 
 
 def _parquet_batches(path: Path) -> Iterator[pa.RecordBatch]:
     with reading(path, "Parquet"), pa.OSFile(bytes(path)) as handle:
-        file = parquet.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
+        file = parquet.ParquetFile(
+            handle,
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            page_checksum_verification=True,
+            # Spark's timestamps would be read as nanoseconds, which wrap around outside the years 1678 to 2262.
+            coerce_int96_timestamp_unit="ms",
+        )
         yield from _plain(file.schema_arrow, file.iter_batches(batch_rows(len(file.schema_arrow)), use_threads=False))
 
 
-def _feather_batches(path: Path, version_1: bool) -> Iterator[pa.RecordBatch]:
-    with reading(path, "feather"), (pa.memory_map if version_1 else pa.OSFile)(bytes(path)) as handle:
-        if version_1:  # It has no batches and no compression, so mapping it reads nothing yet.
-            table = feather.read_table(handle)
-            yield from _plain(table.schema, iter(table.to_batches(BATCH_ROWS)))
-        else:
-            reader = pa.ipc.open_file(handle)
-            yield from _plain(reader.schema, map(reader.get_batch, range(reader.num_record_batches)))
+def _feather_1_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    # Version 1 has no batches and no compression, so mapping it reads nothing yet.
+    with reading(path, "feather"), pa.memory_map(bytes(path)) as handle:
+        table = feather.read_table(handle)
+        yield from _plain(table.schema, iter(table.to_batches(BATCH_ROWS)))
+
+
+def _stream_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    with reading(path, "an Arrow stream"), pa.OSFile(bytes(path)) as handle:
+        reader = pa.ipc.open_stream(handle)
+        yield from _plain(reader.schema, iter(reader))
 
 
 def _plain(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Without nested columns, and with dictionaries spelled out: an Arrow file has one for all its batches."""
+    """Drop nested columns, and spell out dictionaries, since an Arrow file allows only one for all its batches."""
     kept = [number for number, each in enumerate(schema) if not pa.types.is_nested(each.type)]
     plain = pa.schema([schema[number].with_type(plain_type(schema[number].type)) for number in kept], schema.metadata)
-    yield (next(batches, None) or pa.RecordBatch.from_pylist([], schema)).select(kept).cast(plain)
-    yield from (batch.select(kept).cast(plain) for batch in batches)
+
+    def spelled_out(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [batch[number] for number in kept]
+        return pa.record_batch([as_text(each) if is_text(each.type) else each for each in columns], plain.names).cast(
+            plain
+        )
+
+    yield spelled_out(next(batches, None) or pa.RecordBatch.from_pylist([], schema))
+    yield from map(spelled_out, batches)

@@ -1,28 +1,50 @@
-"""Dates as people and programs write them. A time of day and a zone are passed over, which leaves the local date."""
+"""Dates and times of day as people and programs write them. A zone is passed over, which leaves the local time.
+
+pandas and dateutil settle `03/04/2001` by a guess and fill in the parts that a date lacks. Here a text has as many
+readings as it allows, and the whole column decides between them.
+"""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from datakiln.core.errors import DataError
 
 Date = tuple[int, int, int]
 """Year, month and day; 0 for a part that is not given."""
+
+LONGEST_DATE = 64
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
 _CLOCK = re.compile(
-    r"(?:t|\b)(\d{1,2}:\d\d(:\d\d([.,]\d+)?)?|(?<=\dt)\d{2,6})\s*([ap]m)?\s*(z|utc|gmt)?\s*([-+]\d\d(:?\d\d)?)?"
+    r"(?:t|\b)(?<![+:])(?P<clock>\d{1,2}:\d\d(:\d\d([.,]\d+)?)?|(?<=\dt)\d{2,6})\s*(?P<half>[ap]m)?"
+    r"\s*(z|utc|gmt)?\s*([-+]\d\d(:?\d\d)?)?"
 )
-_FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|m(?=\d))|[年月日]")
+_FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|m(?=\d))|[年月日]|\+\d\d:\d\d$")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)?")
-LONGEST_DATE = 64
+# Other centuries are left out, since the seconds since 1970 also have ten digits.
+_COMPACT_WITH_CLOCK = re.compile(r"^((?:19|20)\d{6})[ _]?((?:\d\d){1,3})$")
+_DECIMAL_YEAR = re.compile(r"\d{4}[.,]\d+")
+_ISO_ZONE = r"(:\d\d|\.\d+) ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
+
+
+def iso_timestamps(texts: pa.Array) -> pa.Array | None:
+    """Return the local timestamps if Arrow reads every text as ISO 8601, as it does for most files; else None."""
+    for spelled in (lambda: texts, lambda: pc.replace_substring_regex(texts, _ISO_ZONE, r"\1")):
+        with suppress(pa.ArrowInvalid):
+            return spelled().cast(pa.timestamp("us"))
+    return None
 
 
 def month_number(text: str) -> int | None:
+    """Return the number of a month that is given as a whole number, or by at least three letters of its name."""
     word = text.strip().lower().rstrip(".")
     with suppress(ValueError):
         number = float(word.replace(",", "."))
@@ -32,11 +54,12 @@ def month_number(text: str) -> int | None:
 
 @lru_cache(maxsize=1 << 16)
 def readings(text: str) -> tuple[Date, ...]:
-    """What the text can mean: nothing, one date, or the day first and then the month first."""
-    bare = _FILLER.sub(" ", _CLOCK.sub(" ", text[:LONGEST_DATE].lower(), count=1)).strip()
-    parts = (
-        list(filter(None, match.groups())) if (match := _COMPACT.fullmatch(bare)) else re.findall(r"\d+|[^\W\d]+", bare)
-    )
+    """Return the dates that a text can mean: none, one, or one with the day first and one with the month first."""
+    bare = _FILLER.sub(" ", _CLOCK.sub(" ", _normalized(text), count=1)).strip()
+    if _DECIMAL_YEAR.fullmatch(bare):
+        return ()
+    compact = _COMPACT.fullmatch(bare)
+    parts = list(filter(None, compact.groups())) if compact else re.findall(r"\d+|[^\W\d]+", bare)
     years = [part for part in parts if len(part) == 4 and part.isdecimal()]
     if len(years) != 1 or len(parts) > 3:
         return ()
@@ -44,16 +67,23 @@ def readings(text: str) -> tuple[Date, ...]:
     if not rest:
         return ((year, 0, 0),)
     orders = [rest] if len(rest) == 1 or parts[0] == years[0] else [rest[::-1], rest]
-    dates = ((year, month_number(month) or 0, _day_number(day)) for month, *day in orders)
+    dates = ((year, month_number(month) or 0, _day_number(*day) if day else 0) for month, *day in orders)
     return tuple(dict.fromkeys(date for date in dates if 1 <= date[1] <= 12 and 0 <= date[2] <= 31))
 
 
-def _day_number(part: list[str]) -> int:
-    return (int(part[0]) or -1 if part[0].isdecimal() else -1) if part else 0
+def seconds_of_day(text: str) -> int | None:
+    """Return the seconds since midnight that a text states: 0 if it has no time of day, None if no clock shows it."""
+    if (found := _CLOCK.search(_normalized(text))) is None:
+        return 0
+    hour, minute, second, *_ = (*map(int, re.findall(r"\d{1,2}", found["clock"])), 0, 0)
+    if found["half"] and hour <= 12:
+        hour = hour % 12 + (12 if found["half"] == "pm" else 0)
+    seconds = 3600 * hour + 60 * minute + min(second, 59)
+    return seconds if minute < 60 and second <= 60 and seconds <= 86400 else None
 
 
 def day_comes_first(texts: Iterable[str]) -> bool:
-    """Decide it for a whole column, from the dates that can be read in one way only."""
+    """Decide for a whole column whether its dates begin with the day, from those that can be read in one way only."""
     proof: dict[bool, str] = {}
     doubtful = None
     for text in texts:
@@ -69,3 +99,13 @@ def day_comes_first(texts: Iterable[str]) -> bool:
             "Write dates as 2001-04-03, or give `year` and `month` columns."
         )
     return True in proof
+
+
+def _normalized(text: str) -> str:
+    """Return the text in lower case, and `2001040306` as `20010403t06`."""
+    return _COMPACT_WITH_CLOCK.sub(r"\1t\2", text[:LONGEST_DATE].strip().lower())
+
+
+def _day_number(word: str) -> int:
+    """Return the day that a word gives, or -1 if it gives none."""
+    return int(word) if word.isdecimal() and int(word) > 0 else -1

@@ -1,4 +1,4 @@
-"""Columns as numbers, however they are stored or spelled."""
+"""Arrow columns as numbers or as text, however they are stored or spelled."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,6 +21,7 @@ _COULD_BE_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}MARK\d{3}\s*$"
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type of a column's values, which for a dictionary is not the column's own."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
@@ -33,18 +34,37 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def as_text(array: pa.Array) -> pa.Array:
+    """Return a column as plain strings, also from a dictionary or from the string views that polars writes."""
     if pa.types.is_dictionary(array.type):
         return array.dictionary.cast(pa.string()).take(array.indices)
     return array.cast(pa.string())
 
 
+def as_strings(array: pa.Array) -> NDArray[np.str_]:
+    """Return a column of text as NumPy strings, without spaces around them, and with "" for null."""
+    words = pc.dictionary_encode(as_text(array), "encode")
+    distinct = np.array([(word or "").strip() for word in words.dictionary.to_pylist()], np.str_)
+    return distinct[as_integers(words.indices)]
+
+
+def as_integers(array: pa.Array) -> NDArray[np.int64]:
+    """Return a column of integers that has no nulls. The array is read-only."""
+    array = array.cast(pa.int64())
+    return np.frombuffer(array.buffers()[1] or b"", np.int64, len(array), 8 * array.offset)
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """Return a one-dimensional array of numbers as a column, in which NaN stays NaN."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
 def as_floats(array: pa.Array) -> NDArray[Any]:
-    """Of a column of numbers: float32 as it is, all else as float64, and NaN for null. It may be read-only."""
+    """Return a column of numbers with NaN for null: float32 as it is, all else as float64. It may be read-only."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if array.type not in (pa.float32(), pa.float64()):
         array = array.cast(pa.float64(), safe=False)
-    # `to_numpy` imports pandas, which takes as long as a small stage does.
+    # The buffers are read directly because `to_numpy`, like `pa.array`, imports pandas: 0.3 s for every job.
     validity, data = array.buffers()
     values = np.frombuffer(data or b"", f"f{array.type.byte_width}", len(array), array.offset * array.type.byte_width)
     if not array.null_count:
@@ -54,7 +74,10 @@ def as_floats(array: pa.Array) -> NDArray[Any]:
 
 
 def parse_numbers(texts: pa.Array, decimal_comma: bool = False) -> tuple[pa.Array, NDArray[np.intp]]:
-    """float64, with null for what is spelled as missing; and the rows that are neither that nor a number."""
+    """Return the texts as float64, and the positions of those that are neither a number nor a word for missing.
+
+    Both kinds of text that is no number become null.
+    """
     if decimal_comma:
         # A point then groups thousands or is a slip. Either way it must not pass for a decimal mark.
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
@@ -72,7 +95,7 @@ def parse_numbers(texts: pa.Array, decimal_comma: bool = False) -> tuple[pa.Arra
 
 
 def has_decimal_commas(columns: Iterable[pa.Array]) -> bool:
-    """Whether more of these texts are sure to have a decimal comma than a decimal point. `1,234` is not sure."""
+    """Say whether more of these texts are sure to have a decimal comma than a decimal point. `1,234` is not sure."""
 
     def count(column: pa.Array, pattern: str, mark: str) -> int:
         return int(pc.match_substring_regex(column, pattern.replace("MARK", f"[{mark}]")).true_count)

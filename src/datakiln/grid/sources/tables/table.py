@@ -1,4 +1,4 @@
-"""The whole source as one table: an Arrow file for each of its files, read by batch and by column."""
+"""Tables as Arrow files, read batch by batch and only in the columns that are needed."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,27 +11,28 @@ import pyarrow as pa
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.sources import Source
 from datakiln.grid.sources.files import format_of
-from datakiln.grid.sources.names import find_name, folded
+from datakiln.grid.sources.names import find_name, folded, plain_name, unit_in, without_unit
 from datakiln.grid.sources.tables.columns import ConversionNotes, TableColumns
-from datakiln.grid.sources.tables.numbers import is_text
 from datakiln.grid.sources.tables.rows import RowBatch
 
 BATCH_ROWS = 1 << 16
 HEAD_ROWS = 2000
+"""So many rows at the top of a column of text decide whether it holds numbers."""
 
 
 def batch_rows(columns: int) -> int:
-    """Fewer for a very wide table, so that a batch stays small."""
+    """Return the rows in a batch of so many columns: fewer for a very wide table, so that a batch stays small."""
     return max(HEAD_ROWS, min(BATCH_ROWS, 32 * BATCH_ROWS // max(columns, 1)))
 
 
 def converted_file(folder: Path, number: int) -> Path:
-    """Where the conversion puts that file of the source. Its notes lie beside it, as .json."""
+    """Return where the conversion puts that file of a source. Its `ConversionNotes` lie beside it, as .json."""
     return folder / f"{number}.arrow"
 
 
 @contextmanager
 def reading(file: Path, format_name: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a library's error about a damaged file into a `DataError`. An error of the system passes through."""
     try:
         yield
     except (pa.ArrowException, OSError, *errors) as error:
@@ -44,30 +45,37 @@ def reading(file: Path, format_name: str, *errors: type[Exception]) -> Iterator[
 
 
 class TableFile:
-    """One file of the source."""
+    """One file of a source, read from the Arrow file `arrow`: the file itself, or its conversion."""
 
     def __init__(self, source: Source, arrow: Path, notes: ConversionNotes, coordinates: Mapping[str, str]) -> None:
         self.source, self._arrow = source, arrow
         with reading(source.path, "feather"), pa.OSFile(bytes(arrow)) as file:
             reader = pa.ipc.open_file(file)
             self.batches: int = reader.num_record_batches
-            self._names: list[str] = reader.schema.names
-        texts = [each.name for each in reader.schema if is_text(each.type)]
-        head = next(self._batches([0], texts))[1].slice(0, HEAD_ROWS) if self.batches and texts else None
-        self.columns = TableColumns(source.path, reader.schema, head, notes, coordinates)
+            self._schema: pa.Schema = reader.schema
+        self.columns = TableColumns(source.path, self._schema, self._first_values, notes, coordinates)
 
     def rows(
         self, numbers: Iterable[int], names: Iterable[str], day_first: bool = False
     ) -> Iterator[tuple[int, RowBatch]]:
-        """Those batches, each with its number. A large one comes in several pieces."""
+        """Yield the columns `names` of the batches `numbers`, each with its number. A large batch comes in pieces."""
         for number, batch in self._batches(numbers, names):
             for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
                 piece = batch.slice(start, 2 * BATCH_ROWS)
                 yield number, RowBatch(self.columns, piece, day_first, partial(self._rows_before, number, start))
 
+    def all_rows(self, names: Iterable[str], day_first: bool = False) -> Iterator[RowBatch]:
+        """Yield the columns `names` of every row."""
+        return (rows for _, rows in self.rows(range(self.batches), names, day_first))
+
+    def _first_values(self, name: str) -> pa.Array:
+        tops = (batch[0][:HEAD_ROWS] for _, batch in self._batches(range(self.batches), [name]) if batch.num_rows)
+        return next(tops, pa.nulls(0, self._schema.field(name).type))
+
     def _batches(self, numbers: Iterable[int], names: Iterable[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        fields = sorted(set(map(self._schema.names.index, names)))
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         # Not memory-mapped: the pages would count as the job's memory, and compressed ones must be copied anyway.
-        options = pa.ipc.IpcReadOptions(included_fields=sorted(set(map(self._names.index, names))), use_threads=False)
         with reading(self.source.path, "feather"), pa.OSFile(bytes(self._arrow)) as file:
             reader = pa.ipc.open_file(file, options=options)
             for number in numbers:
@@ -76,10 +84,12 @@ class TableFile:
                 yield number, batch
 
     def _rows_before(self, number: int, within: int) -> int:
-        return within + sum(int(batch.num_rows) for _, batch in self._batches(range(number), self._names[:1]))
+        return within + sum(int(batch.num_rows) for _, batch in self._batches(range(number), self._schema.names[:1]))
 
 
 class SourceTable:
+    """All files of a plain `source`, as one table. `converted` is the folder that `convert_sources` filled."""
+
     def __init__(self, sources: Sequence[Source], converted: Path | None, coordinates: Mapping[str, str]) -> None:
         self.coordinates = dict(coordinates)
         self.parts: list[TableFile] = []
@@ -92,26 +102,46 @@ class SourceTable:
         self.name = f"{sources[0].path}" + (f" (with {len(sources) - 1:,} more files)" if len(sources) > 1 else "")
 
     def numeric(self) -> list[str]:
-        """The columns that are channels unless the settings say otherwise."""
+        """Return the names of the columns that are channels unless the settings say otherwise, each channel once."""
+        everywhere = {folded(name) for part in self.parts for name in part.columns.numeric}
         names: dict[str, str] = {}
         for part in self.parts:
+            own: dict[str, str] = {}
             for name in part.columns.numeric:
-                if names.setdefault(folded(name), name) != name and names[folded(name)] in part.columns.numeric:
+                if (other := own.setdefault(folded(name), name)) != name:
                     raise DataError(
-                        f"{part.source.path} has both `{name}` and `{names[folded(name)]}`.\n"
-                        "Rename one, or set `columns`."
+                        f"{part.source.path} has both `{name}` and `{other}`.\nRename one, or set `columns`."
                     )
-        return [name.strip() for name in names.values()]
+                is_alias = plain_name(name) in everywhere and self._unit_is_optional(name)
+                channel = without_unit(name) if is_alias else name.strip()
+                names.setdefault(folded(channel), channel)
+        return list(names.values())
 
     def holders(self, channel: str) -> dict[TableFile, str]:
-        """The files that have this channel, and its name in each."""
+        """Return the files that have this channel, with its column in each: `pco2 (uatm)` in one, `pco2` in another."""
         found = {part: name for part in self.parts if (name := find_name(channel, part.columns.names)) is not None}
+        if found and self._unit_is_optional(channel):
+            for part in self.parts:
+                bare = [name for name in part.columns.names if folded(name) == plain_name(channel)]
+                found |= {part: bare[0]} if bare and part not in found else {}
         for part, name in found.items():
             part.columns.check(name)
-        return found
+        if len(units := {folded(unit_in(name)): (part, name) for part, name in found.items() if unit_in(name)}) > 1:
+            listed = " and ".join(f"`{name}` in {part.source.path}" for part, name in units.values())
+            raise DataError(
+                f"`{channel}` could be {listed}, whose units differ.\nGive them one name and unit, or different names."
+            )
+        return {part: found[part] for part in self.parts if part in found}
 
     def no_such(self, channel: str) -> DataError:
+        """Return the error for a channel that no file has."""
         return DataError(f"{self.name} has no column `{channel}`. {did_you_mean(channel, self.numeric())}")
+
+    def _unit_is_optional(self, name: str) -> bool:
+        """Say whether `name` ends in brackets that tell no two columns of a file apart, as `wind (max)` from `wind`."""
+        return bool(unit_in(name)) and all(
+            sum(plain_name(each) == plain_name(name) for each in part.columns.names) < 2 for part in self.parts
+        )
 
 
 Table, Part = SourceTable, TableFile

@@ -41,6 +41,8 @@ class _Seen:
 
 
 def scan_table(table: SourceTable, options: ScanOptions, *, threads: int) -> GridTable:
+    for part in table.parts:
+        part.columns.require_places()
     timeline = _timeline(table, options)
     progress = Progress("scanning", sum(part.batches for part in table.parts), "batches")
     contents, tallies = {}, {}
