@@ -37,6 +37,14 @@ def _open_collection(path: Path) -> AbstractContextManager[ArrayCollection]:
     """Each format's library is imported only when a file needs it."""
     file_format = format_of(path)
     require_readers([file_format])
+    if file_format == "grib":
+        from datakiln.grid.sources.arrays.formats.grib import open_grib
+
+        return open_grib(path)
+    if file_format == "zarr":
+        from datakiln.grid.sources.arrays.formats.zarr import open_zarr
+
+        return open_zarr(path)
     from datakiln.grid.sources.arrays.formats.netcdf import open_netcdf
 
     return open_netcdf(path)

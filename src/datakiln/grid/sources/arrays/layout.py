@@ -9,7 +9,7 @@ import numpy as np
 
 from datakiln.core.errors import DataError
 from datakiln.grid.format import check_size
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, arranged
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, arranged, without_group
 from datakiln.grid.sources.arrays.packing import Packing, coordinate_values
 from datakiln.grid.sources.arrays.places.coordinate import PlaceCoordinates, find_places, unplaced_error
 from datakiln.grid.sources.arrays.places.maps import SERIES, MapLayout, map_layout
@@ -89,7 +89,7 @@ class FileLayout:
             taken = {*layout.dimensions, *(each for name in layout.dimensions for each in layout.links.owners(name))}
         else:
             taken = {*layout.maps.dimensions, *layout.time_dimensions, self.merged_dimension(array, layout) or ""}
-        levels = {name: self._level_values(name) for name in array.dimensions if name not in taken}
+        levels = {without_group(name): self._level_values(name) for name in array.dimensions if name not in taken}
         return Variable(array.name, array.text("units"), array.text("long_name"), levels, array.is_text)
 
     def _level_values(self, dimension: str) -> tuple[Any, ...]:

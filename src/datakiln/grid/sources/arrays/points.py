@@ -104,7 +104,9 @@ class PointLayout:
                 seconds = np.broadcast_to(seconds, shape)
                 known = known & ~np.isnan(seconds)
             values = {
-                layer: np.broadcast_to(self._values(array, read, region, dict(layer.positions)), shape)[known]
+                layer: np.broadcast_to(self._values(array, read, region, array.positions(layer.positions)), shape)[
+                    known
+                ]
                 for layer, (array, read) in layers.items()
             }
             stamps = None if seconds is None else seconds[known].astype(np.int64)

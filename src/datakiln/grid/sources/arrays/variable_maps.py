@@ -30,8 +30,9 @@ class VariableMaps:
     def expect(self, records: Mapping[Layer, range], bytes_per_layer: int) -> None:
         """Note which records of which layers of this variable will be read, and the memory that each may hold."""
         self._reader.bytes_per_layer = bytes_per_layer
-        for name in {name for layer in records for name, _ in layer.positions}:
-            self._reader.expected[name] = {dict(layer.positions).get(name, 0) for layer in records}
+        positions = [self._array.positions(layer.positions) for layer in records]
+        for name in set(self._array.dimensions) - set(self._layout.time_dimensions):
+            self._reader.expected[name] = {each[name] for each in positions}
         if self._merged:
             self._reader.expected[self._merged] = range(self._array.sizes[self._merged])
         if len(self._time_shape) == 1:
@@ -39,7 +40,7 @@ class VariableMaps:
             self._reader.expected[self._layout.time_dimensions[0]] = range(min(starts), max(stops))
 
     def read(self, layer: Layer, record: int) -> StoredMap:
-        position = dict.fromkeys(self._array.dimensions, 0) | dict(layer.positions)
+        position = self._array.positions(layer.positions)
         if self._time_shape:
             position |= zip(
                 self._layout.time_dimensions, map(int, np.unravel_index(record, self._time_shape)), strict=True

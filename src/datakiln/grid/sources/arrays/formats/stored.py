@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -43,8 +43,12 @@ class StoredArray:
 
     @property
     def base_name(self) -> str:
-        """The name without the group that holds the array."""
-        return self.name.rpartition("/")[2]
+        return without_group(self.name)
+
+    def positions(self, levels: Iterable[tuple[str, int]]) -> dict[str, int]:
+        """Return a position along each dimension: the one that `levels` gives for its name without a group, or 0."""
+        given = dict(levels)
+        return {name: given.get(without_group(name), 0) for name in self.dimensions}
 
     def text(self, attribute: str) -> str:
         """Return an attribute as text, which is empty if the attribute is absent."""
@@ -62,6 +66,11 @@ class ArrayCollection:
     arrays: dict[str, StoredArray]
     attribute: Callable[[str], str] = lambda name: ""
     """Returns one of the file's own attributes as text, which is empty if the attribute is absent."""
+
+
+def without_group(name: str) -> str:
+    """Return the name of an array or a dimension without the path of the group that holds it."""
+    return name.rpartition("/")[2]
 
 
 def arranged(values: NDArray[Any], dimensions: tuple[str, ...], order: tuple[str, ...]) -> NDArray[Any]:
