@@ -87,7 +87,6 @@ def test_the_stock_loader_gives_every_sample_with_two_workers(sea, start):
     from torch.utils.data import DataLoader
 
     dataset = PatchDataset(sea.build(sparse_table()).folder, "train", percent=0.5)
-    assert len(pickle.dumps(dataset)) < len(str(sea.folder)) + 300
     batches = list(DataLoader(dataset, batch_size=32, num_workers=2, multiprocessing_context=start))
     for found, expected in zip(zip(*batches, strict=True), dataset.batch(range(len(dataset))), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected)

@@ -16,27 +16,28 @@ import numpy as np
 from datakiln.compat.scalers import load_scalers, scalings_of
 from datakiln.core.disk import sync
 from datakiln.core.errors import DataError, collected_warnings, warn
-from datakiln.grid import legacy
 from datakiln.grid.format import CUBE_FILE, META_FILE, SCALERS_FILE, SUFFIXES, stem_of
+from datakiln.grid.legacy import TINY_TARGET_SCALE, conventions_of
 from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.read.split_files import read_meta
 from datakiln.grid.sources.files import find_sources
 from datakiln.grid.sources.tables.convert import convert_sources
-from datakiln.grid.sources.tables.table import Table
-from datakiln.grid.stages.cube.cube import write_cube
+from datakiln.grid.sources.tables.table import SourceTable
+from datakiln.grid.stages.cube.from_rows import write_cube_from_rows
 from datakiln.grid.stages.fit.channels import choose_channels
-from datakiln.grid.stages.fit.fit import fit_table
-from datakiln.grid.stages.fit.scalers import scalers_of
-from datakiln.grid.stages.options import CubeOptions, FitOptions, ScanOptions
-from datakiln.grid.stages.scan.grid import Grid
+from datakiln.grid.stages.fit.from_rows import TableCatalog, fit_rows
+from datakiln.grid.stages.fit.scalers import pickled_scalers
+from datakiln.grid.stages.options import ChannelOptions, FitOptions, RowCubeOptions, RowInput, ScanOptions, SpanOptions
+from datakiln.grid.stages.scan.grid import GridTable
 from datakiln.grid.stages.scan.scan import scan_table
 
 Config = Mapping[str, Any]
 Scalers = dict[str, Any]
 
 THREADS = 2
-# In `_meta.npz`: what our own files were made from. The original's lack it.
 RECIPE = "recipe"
+"""The key of `_meta.npz` that says what the files were made from. Those that `ocean_mmap.py` wrote lack it."""
+_ROWS = RowInput(missing_values=())
 
 
 def preprocess_to_npy(
@@ -49,18 +50,16 @@ def preprocess_to_npy(
     normalizer: Scalers | None = None,
     target_upper: float = 700.0,
 ) -> tuple[str, Scalers | None]:
-    """Write a split's cube, meta and scalers into `out_dir`, unless they are there and current."""
+    """Write a split's cube, meta and scalers into `out_dir`, unless they are current. Return its path and scalers."""
     files = _files(data_name, mode, start_year, end_year, out_dir)
     source = Path(config["preprocessed_data_dir"]) / f"{data_name}.feather"
+    span = SpanOptions((int(start_year), int(end_year)), int(config["window"]))
     options = FitOptions(
-        years=(legacy.first_year_read(int(start_year), int(config["window"])), int(end_year)),
-        target=config["target"],
-        columns=tuple(config["columns"]),
-        norm_columns=tuple(config["norm_columns"]),
+        dates=conventions_of(legacy=True).fit_dates(span.dates, span.window),
+        channels=ChannelOptions((config["target"],), tuple(config["columns"]), tuple(config["norm_columns"])),
         scaler="robust",
-        target_scale=None,
+        target_scale=1.0,
         target_upper=None if target_upper is None else float(target_upper),
-        missing_values=(),
         coordinate_channels="values",
         legacy=True,
     )
@@ -70,14 +69,7 @@ def preprocess_to_npy(
     if meta is not None and (RECIPE not in meta or not source.exists()):
         warn(f"{files[CUBE_FILE]} is reused, though nothing shows that it matches the source. Delete it to rebuild.")
     elif meta is None or meta[RECIPE] != _recipe(source, options, normalizer) or not files[SCALERS_FILE].exists():
-        _build(
-            source,
-            options,
-            CubeOptions((int(start_year), int(end_year)), int(config["window"]), ()),
-            mode,
-            normalizer,
-            files,
-        )
+        _build(source, options, span, mode, normalizer, files)
     scalers = (
         load_normalizer(config, data_name, mode, start_year, end_year, out_dir) if normalizer is None else normalizer
     )
@@ -93,12 +85,14 @@ def get_preprocessed_npy_path(
     out_dir: str,
     normalizer: Scalers | None = None,
 ) -> str:
+    """Do as `preprocess_to_npy` does, and return only the path of the cube."""
     return preprocess_to_npy(config, data_name, mode, start_year, end_year, out_dir, normalizer)[0]
 
 
 def load_normalizer(
     config: Config, data_name: str, mode: str, start_year: int, end_year: int, out_dir: str
 ) -> Scalers | None:
+    """Return the scalers that lie beside a split's cube, or None if there are none."""
     path = _files(data_name, mode, start_year, end_year, out_dir)[SCALERS_FILE]
     return load_scalers(path) if path.exists() else None
 
@@ -109,26 +103,27 @@ def _files(data_name: str, mode: str, start_year: int, end_year: int, out_dir: s
 
 
 def _recipe(source: Path, options: FitOptions, scalers: Scalers | None) -> str:
-    given = None if scalers is None else scalings_of(scalers, options.norm_columns or ())
+    """Spell all that a split's files depend on, so that a change of any of it can be seen."""
+    given = None if scalers is None else scalings_of(scalers, options.channels.norm_columns or ())
     return json.dumps([source.stat().st_size, source.stat().st_mtime_ns, options, given], default=asdict)
 
 
 def _build(
-    source: Path, options: FitOptions, cube: CubeOptions, mode: str, scalers: Scalers | None, files: dict[str, Path]
+    source: Path, options: FitOptions, span: SpanOptions, mode: str, scalers: Scalers | None, files: dict[str, Path]
 ) -> None:
     sources, recipe, out = find_sources(source), _recipe(source, options, scalers), files[CUBE_FILE].parent
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out) as name:
         draft = Path(name)
         convert_sources(sources, {}, draft)
-        grid = scan_table(Table(sources, draft, {}), ScanOptions({}, "month", as_found=True), threads=THREADS)
+        grid = scan_table(SourceTable(sources, draft, {}), ScanOptions({}, "month", as_found=True), threads=THREADS)
         fit = (
-            fit_table(grid, options, threads=THREADS, split=mode)
+            fit_rows(grid, options, _ROWS, threads=THREADS, split=mode)
             if scalers is None
             else _given_fit(grid, options, scalers, mode)
         )
-        write_cube(grid, fit, cube, mode, draft, threads=THREADS)
-        (draft / SCALERS_FILE).write_bytes(pickle.dumps(scalers_of(fit) if scalers is None else scalers))
+        write_cube_from_rows(grid, fit, RowCubeOptions(_ROWS, span), mode, draft, threads=THREADS)
+        (draft / SCALERS_FILE).write_bytes(pickled_scalers(fit) if scalers is None else pickle.dumps(scalers))
         np.savez(draft / META_FILE, shape=np.load(draft / CUBE_FILE, mmap_mode="r").shape, recipe=recipe)
         # The meta vouches for the others, so it goes first and comes last.
         files[META_FILE].unlink(missing_ok=True)
@@ -137,19 +132,23 @@ def _build(
             (draft / stored).replace(path)
 
 
-def _given_fit(grid: Grid, options: FitOptions, scalers: Scalers, mode: str) -> Fit:
-    """The scalers do not say whether the train target was multiplied by 1e8, but the size of its spread does."""
-    channels, normalized = choose_channels(grid, options)
-    given = scalings_of(scalers, normalized)
+def _given_fit(grid: GridTable, options: FitOptions, scalers: Scalers, mode: str) -> Fit:
+    """Return the user's scalers as a fit.
+
+    They do not say whether the target of `train` was multiplied by 1e8, so its spread is compared with this split's.
+    """
+    channels, [target] = choose_channels(TableCatalog(grid), options.channels), options.channels.targets
+    given = scalings_of(scalers, channels.normalized)
     factor = 1.0
     with collected_warnings(), suppress(DataError):  # A split may have no labels at all.
-        own = fit_table(grid, replace(options, columns=(), norm_columns=(options.target,)), threads=THREADS, split=mode)
-        factor, spread = own.target_scale, own.columns[options.target].scale
-        if options.target in given and 1 not in (spread, given[options.target].scale):
-            ratio = given[options.target].scale / (spread / own.target_scale)
-            factor = legacy.TINY_TARGET_SCALE if ratio > math.sqrt(legacy.TINY_TARGET_SCALE) else 1.0
+        target_alone = replace(options, channels=ChannelOptions((target,), columns=(), norm_columns=(target,)))
+        own = fit_rows(grid, target_alone, _ROWS, threads=THREADS, split=mode)
+        factor, spread = own.target_scale, own.columns[target].scale
+        if target in given and 1 not in (spread, given[target].scale):
+            ratio = given[target].scale / (spread / own.target_scale)
+            factor = TINY_TARGET_SCALE if ratio > math.sqrt(TINY_TARGET_SCALE) else 1.0
     return Fit(
-        channels=tuple(channels),
+        channels=channels.names,
         scaler="robust",
         columns=given,
         counts={},
@@ -159,6 +158,6 @@ def _given_fit(grid: Grid, options: FitOptions, scalers: Scalers, mode: str) -> 
         legacy=True,
         time_step="month",
         coordinate_channels="values",
-        latitude=(),
-        longitude=(),
+        latitude=tuple(grid.latitude.values),
+        longitude=tuple(grid.longitude.values),
     )

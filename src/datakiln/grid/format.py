@@ -18,8 +18,16 @@ COORDINATE_CHANNELS: dict[TimeStep, tuple[str, ...]] = {
 COORDINATES = COORDINATE_CHANNELS["day"]
 """Names that no measured channel can have. `hour` is a coordinate only where the step is shorter than a day."""
 
+Scaler = Literal["robust", "standard", "minmax"]
+Transform = Literal["log10", "log1p", "anomaly"]
+
+CELLS_FIRST = ("latitude", "longitude", "time", "channel")
+TIME_FIRST = ("time", "latitude", "longitude", "channel")
+"""The order of a cube's dimensions with `patch: whole`, which keeps each map in one piece on the disk."""
+
 GRID_FILE = "grid.json"
 NORMALIZER_FILE = "normalizer.json"
+NORMALIZER_MAPS_FILE = "normalizer.npz"
 SCALERS_FILE = "normalizer.pkl"
 CUBE_FILE = "cube.npy"
 COVERAGE_FILE = "coverage.bits"
@@ -27,8 +35,8 @@ SPAN_FILE = "span.npz"
 INDEX_FILE = "index.npy"
 META_FILE = "meta.npz"
 
-# After a split's stem, as the one-off script named them.
 SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy"}
+"""By a file's name in the store, what follows the split's stem in its published name."""
 
 # A daily quarter-degree globe for 40 years is 720 x 1,440 x 14,610, and 0.9 TB with 15 channels.
 MAX_AXIS = 50_000
@@ -39,6 +47,7 @@ MAX_CUBE_BYTES = 10**13
 
 
 def check_size(latitudes: int, longitudes: int, steps: int, channels: int) -> None:
+    """Refuse a cube of these sizes if it is past a limit."""
     size = 4 * latitudes * longitudes * steps * channels
     if (
         max(latitudes, longitudes) > MAX_AXIS
@@ -53,5 +62,6 @@ def check_size(latitudes: int, longitudes: int, steps: int, channels: int) -> No
         )
 
 
-def stem_of(split: str, first_year: int, last_year: int, dataset: str) -> str:
-    return f"preprocessed_{split}_{first_year}_{last_year}_{dataset}"
+def stem_of(split: str, first: int | str, last: int | str, dataset: str) -> str:
+    """Return what a split's published names begin with. `first` and `last` are its dates, as the config has them."""
+    return f"preprocessed_{split}_{first}_{last}_{dataset}"

@@ -1,24 +1,66 @@
 """The settings of `kind: grid`."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_validator, model_validator
 
-from datakiln.core.settings import DatasetSettings, Name, UserPath
-from datakiln.grid.format import TimeStep
+from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath
+from datakiln.grid.format import Scaler, TimeStep, Transform
+from datakiln.grid.sources.names import folded
 from datakiln.grid.sources.settings import Coordinates, GridChoice, SourceSettings, as_time_step
+from datakiln.grid.splits import Dates, as_dates, first_day, last_day
+
+MAX_LEADS = 1000
 
 
-def _as_years(value: Any) -> Any:
-    """Take `2001`, `[2001]` and `1990-2015` for what they mean."""
-    years = re.split(r"\s*[-,]\s*", str(value).strip("[] ")) if isinstance(value, str | int) else value
-    if isinstance(years, list | tuple) and len(years) not in (1, 2):
-        raise ValueError("give a first and a last year, such as [1990, 2015]")
-    return [years[0], years[-1]] if isinstance(years, list | tuple) else years
+def _as_patch(value: Any) -> Any:
+    """Refuse what is no patch with one message, where pydantic would give one for each form that a patch can take."""
+    if value == "whole":
+        return value
+    sides = list(value) if isinstance(value, list | tuple) else [value] * 2
+    if len(sides) != 2 or not all(map(_is_count, sides)):
+        raise ValueError("give a number of cells, at least 1, or `[rows, columns]`, or `whole`")
+    return value
 
 
-Years = Annotated[tuple[int, int], BeforeValidator(_as_years)]
+def _as_leads(value: Any) -> Any:
+    leads = list(value) if isinstance(value, list | tuple) else [value]
+    if value is not None and not (0 < len(leads) <= MAX_LEADS and all(map(_is_count, leads))):
+        raise ValueError(f"give a number of steps ahead, at least 1, or a list of up to {MAX_LEADS:,} such numbers")
+    return value
+
+
+def _is_count(value: Any) -> bool:
+    return str(value).strip().removesuffix(".0").isdecimal() and float(value) >= 1
+
+
+def _in_lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_boxes(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else value
+
+
+class HoldoutBox(Settings):
+    """A region whose targets are kept from training. A cell is in it if its centre is, on the edge or inside."""
+
+    latitude: tuple[FiniteFloat, FiniteFloat] | None = Field(
+        default=None, description="`[south, north]`. By default, all latitudes."
+    )
+    longitude: tuple[FiniteFloat, FiniteFloat] | None = Field(
+        default=None,
+        description="`[west, east]`, in either convention; `[170, -170]` crosses the date line. By default, all "
+        "longitudes.",
+    )
+
+    @model_validator(mode="after")
+    def _is_a_region(self) -> Self:
+        if self.latitude is None and self.longitude is None:
+            raise ValueError("give `latitude: [south, north]`, `longitude: [west, east]`, or both")
+        if self.latitude and self.latitude[0] > self.latitude[1]:
+            raise ValueError(f"`latitude` goes from south to north. Write [{self.latitude[1]:g}, {self.latitude[0]:g}]")
+        return self
 
 
 class GridSettings(DatasetSettings):
@@ -46,22 +88,55 @@ class GridSettings(DatasetSettings):
         description="A channel, which `columns` may leave out. Cells where it has no value in `train` are land, and "
         "missing in every channel but the coordinates. By default land is where nothing is observed.",
     )
-    target: str = Field(description="The column of the labels. It is always the last channel.")
-    splits: dict[Name, Years] = Field(
-        min_length=1,
-        description="`{name: [first_year, last_year]}`, both years included. The normalizer is fitted on `train`.",
+    target: str | tuple[str, ...] = Field(
+        description="The channel of the labels, or a list of them. Targets are the last channels, in that order."
     )
-    window: PositiveInt = Field(description="The time steps in a sample. The label is the target at the last one.")
-    patch: PositiveInt = Field(description="The cells along each side of a sample.")
+    splits: dict[Name, Annotated[Dates, BeforeValidator(as_dates)]] = Field(
+        min_length=1,
+        description="`{name: [first, last]}`, both included. An end is a year, a month or a day, as in "
+        "`[2006-04, 2008]`. Every label lies inside its split. The normalizer is fitted on `train`.",
+    )
+    window: PositiveInt = Field(
+        description="The time steps in a sample's input. Without `lead`, the labels are the targets at the last one."
+    )
+    lead: Annotated[PositiveInt | tuple[PositiveInt, ...] | None, BeforeValidator(_as_leads)] = Field(
+        default=None,
+        description="For forecasts: how many steps after the window's last one the labels lie, as a number or a list. "
+        "Nothing in the input is then zeroed.",
+    )
+    patch: Annotated[PositiveInt | tuple[PositiveInt, PositiveInt] | Literal["whole"], BeforeValidator(_as_patch)] = (
+        Field(description="The cells along each side of a sample, or `[rows, columns]`, or `whole` for whole maps.")
+    )
+    wrap: bool = Field(
+        default=False,
+        description="Let patches cross the longitude seam: they start every `stride` cells around the circle. The "
+        "longitudes must make a full circle.",
+    )
+    derived: dict[str, str] = Field(
+        default_factory=dict,
+        description="`{channel: expression}`, over channels, earlier derived ones, and `year`, `month`, `day`, `hour`, "
+        "`day_of_year`, `latitude` and `longitude`. They are worked out before `transform`, and placed before the "
+        "targets.",
+    )
+    transform: dict[str, Annotated[Transform, BeforeValidator(_in_lower_case)]] = Field(
+        default_factory=dict,
+        description="`{channel: log10, log1p or anomaly}`, applied before the fit. `anomaly` subtracts the `train` "
+        "mean of that cell and calendar month, and of that hour if a step is shorter than a day.",
+    )
+    holdout: Annotated[tuple[HoldoutBox, ...] | None, BeforeValidator(_as_boxes)] = Field(
+        default=None,
+        description="`{latitude: [south, north], longitude: [west, east]}`, either optional, or a list of such boxes. "
+        "Targets in those cells reach no input, no label of `train` and no fit. In other splits they are labels.",
+    )
     columns: tuple[str, ...] | None = Field(
         default=None,
-        description="The channels, in order; the target is put last. By default `year`, `month`, `latitude` and "
+        description="The channels, in order; the targets are put last. By default `year`, `month`, `latitude` and "
         "`longitude` (annual data has no `month`, daily data also has `day`), then the other numeric columns.",
     )
     norm_columns: tuple[str, ...] | None = Field(
         default=None, description="The channels to normalize. By default, all but the coordinates."
     )
-    scaler: Literal["robust", "standard", "minmax"] = Field(
+    scaler: Scaler = Field(
         default="robust", description="scikit-learn's `RobustScaler`, `StandardScaler` or `MinMaxScaler`."
     )
     stride: PositiveInt | None = Field(
@@ -69,14 +144,14 @@ class GridSettings(DatasetSettings):
     )
     add_history_target: bool = Field(
         default=True,
-        description="Keep the target's past in the input, with its last step zeroed. Otherwise the input has no "
-        "target channel.",
+        description="Keep the targets' past in the input; without `lead`, their last step is zeroed. Otherwise the "
+        "input has no target channel.",
     )
     target_scale: FiniteFloat = Field(
-        default=1.0, gt=0, description="A factor on the target, before the cap and the fit. The inverse undoes it."
+        default=1.0, gt=0, description="A factor on each target, before the cap and the fit. The inverse undoes it."
     )
     target_upper: FiniteFloat | None = Field(
-        default=None, description="A cap on the target, after `target_scale` and before the fit."
+        default=None, description="A cap on each target, after `target_scale`, and before `transform` and the fit."
     )
     missing_values: tuple[FiniteFloat, ...] = Field(
         default=(), description="Numbers that stand for a missing value, such as `-999`."
@@ -91,7 +166,8 @@ class GridSettings(DatasetSettings):
     normalizer: UserPath | None = Field(
         default=None,
         description="A saved `normalizer.json` to use in place of a fit, to prepare new data for a trained model. "
-        "It sets the channels, the axes and the scaling; `train` and the target column may then be absent.",
+        "It sets the channels, the axes, the mask, the transforms and the scaling; `train` and the targets may then be "
+        "absent.",
     )
     coordinates: Coordinates = Field(
         default_factory=Coordinates,
@@ -112,13 +188,33 @@ class GridSettings(DatasetSettings):
         description="Reproduce the numbers of `ocean_mmap.py`, faults included, for checkpoints trained on them.",
     )
 
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(name.strip() for name in ([self.target] if isinstance(self.target, str) else self.target))
+
+    @property
+    def leads(self) -> tuple[int, ...]:
+        """The steps ahead of each label; empty without `lead`."""
+        return (self.lead,) if isinstance(self.lead, int) else self.lead or ()
+
     @field_validator("splits")
     @classmethod
-    def _years_in_order(cls, splits: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    def _dates_in_order(cls, splits: dict[str, Dates]) -> dict[str, Dates]:
         for name, (first, last) in splits.items():
-            if first > last:
+            if first_day(first) > last_day(last):
                 raise ValueError(f"`{name}` ends before it begins. Write [{last}, {first}]")
         return splits
+
+    @model_validator(mode="after")
+    def _each_named_once(self) -> Self:
+        if not self.targets:
+            raise ValueError("`target` is an empty list. Name the channel to predict")
+        lists = {"target": self.targets, "lead": self.leads, "derived": self.derived, "transform": self.transform}
+        for key, entries in lists.items():
+            names = [folded(str(entry)) for entry in entries]
+            if len(set(names)) < len(names):
+                raise ValueError(f"`{key}` has `{max(names, key=names.count)}` twice. Remove one")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -130,4 +226,7 @@ class GridSettings(DatasetSettings):
             raise ValueError("`splits` needs `train`, the years to fit on. To use an earlier fit, set `normalizer`")
         if self.legacy and self.time_step != "month":
             raise ValueError("`legacy` is for monthly data. Remove it, or remove `time_step`")
+        for key in ("mask", "derived", "transform", "holdout") if self.legacy else ():
+            if getattr(self, key):
+                raise ValueError(f"`legacy` gives the numbers of `ocean_mmap.py`, which has no `{key}`. Remove either")
         return self

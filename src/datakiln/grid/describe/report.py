@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.core.description import Table
+from datakiln.core.description import TextTable
 from datakiln.core.report import Gallery, Picture, new_figure, picture_of
 from datakiln.grid.describe.inspection import normalizer_table, splits_table
 from datakiln.grid.format import COORDINATES, CUBE_FILE, META_FILE, NORMALIZER_FILE
@@ -23,7 +23,7 @@ MOST_HISTOGRAMS = 36
 LAND = "#d9dde1"
 
 
-def report_sections(inputs: Mapping[str, Path]) -> list[Table | Gallery]:
+def report_sections(inputs: Mapping[str, Path]) -> list[TextTable | Gallery]:
     """`inputs` are the stages' folders, by label."""
     fit = read_fit(inputs["fit"] / NORMALIZER_FILE)
     normalizer = Normalizer(fit)

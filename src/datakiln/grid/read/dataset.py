@@ -2,40 +2,46 @@
 
 import operator
 import os
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE
-from datakiln.grid.read.normalizer import Normalizer
-from datakiln.grid.read.patches import Patches, best_labelled
-from datakiln.grid.read.split_files import read_meta, split_files
+from datakiln.core.errors import DataError
+from datakiln.core.manifest import published_file, read_manifest
+from datakiln.core.readers import PinnedFile, Reader
+from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE, NORMALIZER_FILE, NORMALIZER_MAPS_FILE, TIME_FIRST
+from datakiln.grid.normalizer_file import Fit, read_fit
+from datakiln.grid.read.patches import PatchCutter, SampleShape, Starts, best_labelled
+from datakiln.grid.read.split_files import patch_size, read_meta, split_files
+from datakiln.grid.scaling import NormalizerMaps
 
 Sample = tuple[NDArray[Any], ...]
 
 
-class PatchDataset:
-    """`[i]` is `(x, y)`, as NumPy arrays.
+class PatchDataset(Reader):
+    """The samples of one split. `[i]` is `(x, y)`, as float32 NumPy arrays.
 
-    `x` is (patch, patch, window, channel), with NaN as 0. `y` is (patch, patch, 1): the target at the last step, with
-    NaN kept. `percent` keeps the best-labelled share of the patches. `mask` adds which of `x` were observed.
+    `x` is (rows, columns, window, channel), with NaN as 0. `y` keeps NaN where a label is missing. Without `lead`, it
+    is (rows, columns, target): the targets at the window's last step, which is zeroed in `x`. With `lead`, it is
+    (rows, columns, lead, target): the targets so many steps after the window's last.
+
+    `percent` keeps the best-labelled share of the patches. `mask` adds a third array: which of `x` were observed.
     """
 
-    indexes: NDArray[np.int64]
+    indexes: Starts
     """For each sample, where it starts in latitude, longitude and time."""
 
+    _unpickled = ("_meta", "_fit", "_cutter", "_stored_indexes")
+
     def __init__(self, folder: str | os.PathLike[str], split: str, *, percent: float = 1.0, mask: bool = False) -> None:
-        files = split_files(Path(folder), split)
-        self._arguments = Path(folder).absolute(), split, percent, mask
-        self._meta, self._normalizer, self._mask = read_meta(files[META_FILE]), Normalizer.load(folder), mask
-        self._patches = Patches(
-            files[CUBE_FILE], self._meta["patch"], self._meta["window"], self._meta["add_history_target"]
-        )
-        self.indexes = np.asarray(np.load(files[INDEX_FILE], mmap_mode="r"))
-        label_counts = self._meta.pop("label_counts")
+        self._files, self._mask = _pinned_files(Path(folder), split), mask
+        self._open()
         if percent != 1:
+            label_counts = self._files[META_FILE].open(read_meta)["label_counts"]
             self.indexes = best_labelled(self.indexes, label_counts, percent)
 
     def __len__(self) -> int:
@@ -45,23 +51,58 @@ class PatchDataset:
         return tuple(part[0] for part in self.batch([operator.index(index)]))
 
     def batch(self, indices: ArrayLike) -> Sample:
-        """Those samples, stacked."""
+        """Return the samples at these positions, stacked along a new first dimension."""
         starts = starts_of(self, indices)
-        self._patches.check(starts)
-        return self._patches.cut(starts, self._mask)
+        self._cutter.check(starts)
+        return self._cutter.cut(starts, self._mask)
 
     def __getitems__(self, indices: ArrayLike) -> list[Sample]:
         return list(zip(*self.batch(indices), strict=True))
 
-    def __getstate__(self) -> tuple[Path, str, float, bool]:
-        return self._arguments
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Leave out `indexes` while they are the stored ones, which a worker maps for itself."""
+        attributes, slots = super().__getstate__()
+        if attributes.get("indexes") is self._stored_indexes:
+            del attributes["indexes"]
+        return attributes, slots
 
-    def __setstate__(self, state: tuple[Path, str, float, bool]) -> None:
-        folder, split, percent, mask = state
-        PatchDataset.__init__(self, folder, split, percent=percent, mask=mask)
+    def _open(self) -> None:
+        self._meta = meta = self._files[META_FILE].open(partial(read_meta, without=["label_counts"]))
+        self._fit = self._files[NORMALIZER_FILE].open(read_fit)
+        shape = SampleShape(
+            *patch_size(meta),
+            window=meta["window"],
+            has_target_history=meta["add_history_target"],
+            targets=meta["target_count"],
+            leads=tuple(map(int, meta["lead"])),
+            wraps=meta["wrap"],
+        )
+        is_time_first = tuple(meta["dimensions"]) == TIME_FIRST
+        self._cutter = self._files[CUBE_FILE].open(
+            partial(PatchCutter, shape=shape, is_time_first=is_time_first, holdout=meta["holdout"])
+        )
+        self._stored_indexes = np.asarray(self._files[INDEX_FILE].open(partial(np.load, mmap_mode="r")))
+        vars(self).setdefault("indexes", self._stored_indexes)
 
 
-def starts_of(dataset: PatchDataset, indices: ArrayLike) -> NDArray[np.int64]:
+@dataclass(frozen=True)
+class SplitDescription:
+    """What a dataset was opened with, even if its folder has been published again since."""
+
+    meta: dict[str, Any]
+    shape: SampleShape
+    fit: Fit
+    maps: NormalizerMaps
+
+
+def description_of(dataset: PatchDataset) -> SplitDescription:
+    needs_maps = not set(dataset._fit.anomalies).isdisjoint(dataset._fit.targets)
+    maps = dataset._files[NORMALIZER_MAPS_FILE].open(NormalizerMaps.load) if needs_maps else NormalizerMaps()
+    return SplitDescription(dataset._meta, dataset._cutter.shape, dataset._fit, maps)
+
+
+def starts_of(dataset: PatchDataset, indices: ArrayLike) -> Starts:
+    """Return where the samples at these positions in the dataset start."""
     positions = np.asarray(indices)
     if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
         raise TypeError(
@@ -70,6 +111,15 @@ def starts_of(dataset: PatchDataset, indices: ArrayLike) -> NDArray[np.int64]:
     return dataset.indexes[positions.astype(np.intp)]
 
 
-def description_of(dataset: PatchDataset) -> tuple[dict[str, Any], Normalizer]:
-    """The meta and the normalizer that the dataset was opened with, even if its folder was published again since."""
-    return dataset._meta, dataset._normalizer
+def _pinned_files(folder: Path, split: str) -> dict[str, PinnedFile]:
+    """Pin a split's files and the normalizer's, all of one version, by their names in the store."""
+    manifest = read_manifest(folder, "grid")
+    paths = {
+        name: path for name, path in split_files(folder, split).items() if name in (CUBE_FILE, INDEX_FILE, META_FILE)
+    }
+    for name in manifest.files.keys() & {NORMALIZER_FILE, NORMALIZER_MAPS_FILE}:
+        paths[name] = published_file(folder, name)
+    pinned = {name: PinnedFile(path) for name, path in paths.items()}
+    if read_manifest(folder) != manifest:
+        raise DataError(f"{folder} was published anew while it was being opened.\nOpen it again.")
+    return pinned

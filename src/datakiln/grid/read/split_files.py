@@ -1,5 +1,7 @@
-"""Finding a split's files in a result folder."""
+"""Finding a split's files in a result folder, and reading its meta."""
 
+import math
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +9,22 @@ import numpy as np
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
-from datakiln.grid.format import SUFFIXES, stem_of
+from datakiln.grid.format import CELLS_FIRST, SUFFIXES, stem_of
+
+# What holds for a result whose meta lacks these keys, as the earliest ones do.
+_META_DEFAULTS = {
+    "dimensions": CELLS_FIRST,
+    "units": None,
+    "target_count": 1,
+    "target_is_list": False,
+    "lead": (),
+    "wrap": False,
+    "holdout": None,
+}
 
 
 def split_files(folder: Path, split: str) -> dict[str, Path]:
-    """By their names in the store."""
+    """Return the paths of a split's cube, index, meta and scalers, keyed by their names in the store."""
     manifest = read_manifest(folder, "grid")
     splits = manifest.settings["splits"]
     if split not in splits:
@@ -20,7 +33,24 @@ def split_files(folder: Path, split: str) -> dict[str, Path]:
     return {name: published_file(folder, stem + suffix) for name, suffix in SUFFIXES.items()}
 
 
-def read_meta(path: Path) -> dict[str, Any]:
-    """With plain Python values in place of arrays that hold one."""
+def read_meta(path: Path, without: Collection[str] = ()) -> dict[str, Any]:
+    """Read a `_meta.npz`, but for the keys in `without`. An array that holds one value comes as a Python value."""
     with np.load(path) as file:
-        return {key: value.item() if value.ndim == 0 else value for key, value in file.items()}
+        arrays = {key: file[key] for key in file if key not in without}
+    return _META_DEFAULTS | {key: value.item() if value.ndim == 0 else value for key, value in arrays.items()}
+
+
+def patch_size(meta: Mapping[str, Any]) -> tuple[int, int]:
+    """Return the rows and the columns of a patch."""
+    rows, columns = np.broadcast_to(meta["patch"], 2).tolist()
+    return rows, columns
+
+
+def labels_per_sample(meta: Mapping[str, Any]) -> int:
+    """Return the number of values in a sample's `y`."""
+    return math.prod(patch_size(meta)) * max(1, len(meta["lead"])) * int(meta["target_count"])
+
+
+def unit_of_channel(meta: Mapping[str, Any], position: int) -> str:
+    """Return the unit that the source states for a channel, or an empty text."""
+    return "" if meta["units"] is None else str(meta["units"][position])

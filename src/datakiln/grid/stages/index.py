@@ -1,9 +1,10 @@
-"""One split's patches, counted from running sums instead of looked at one by one."""
+"""The index stage, which lists one split's patches. They are counted from running sums, not looked at one by one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,94 +12,187 @@ from numpy.typing import NDArray
 from datakiln.core.disk import require_space
 from datakiln.core.errors import DataError, warn
 from datakiln.grid.format import COVERAGE_FILE, INDEX_FILE, META_FILE, SPAN_FILE
+from datakiln.grid.stages.cube.files import coverage_shape
 from datakiln.grid.stages.options import IndexOptions
+from datakiln.grid.timeline import Integers, Timeline
+
+# For each patch: three int64 in the index, and its count of labels in the meta.
+BYTES_PER_PATCH = 28
+
+
+@dataclass(frozen=True)
+class PatchLayout:
+    """Where patches lie on a grid."""
+
+    size: tuple[int, int]
+    """The rows and the columns of a patch."""
+    stride: tuple[int, int]
+    rows: Integers
+    """The positions on the latitude axis at which patches start."""
+    columns: Integers
+
+
+def patch_layout(options: IndexOptions, latitudes: int, longitude: Sequence[float]) -> PatchLayout:
+    """Lay patches on a grid of so many latitudes and these longitudes, or say why they do not fit."""
+    height, width = options.patch or (latitudes, len(longitude))
+    if height > latitudes or width > len(longitude):
+        patch = height if height == width else [height, width]
+        raise DataError(f"`patch` is {patch}, and the grid is {latitudes} x {len(longitude)} cells.\nMake it smaller.")
+    if options.wrap and not is_full_circle(longitude):
+        raise DataError(
+            f"`wrap` needs longitudes all around the globe, and these run from {longitude[0]:g} to {longitude[-1]:g}.\n"
+            "Remove `wrap`."
+        )
+    down, across = (options.stride or max(1, side // 2) for side in (height, width))
+    if options.wrap and options.patch:
+        columns = np.arange(0, len(longitude), min(across, len(longitude)))
+    else:
+        columns = _starts_along(len(longitude), width, across)
+    return PatchLayout((height, width), (down, across), _starts_along(latitudes, height, down), columns)
+
+
+def is_full_circle(longitude: Sequence[float] | NDArray[Any]) -> bool:
+    """Return whether the last of these ascending longitudes is a neighbour of the first, across the seam."""
+    if len(longitude) < 3:
+        return False
+    spacings = np.diff(longitude)
+    return bool(0.5 * spacings.min() < longitude[0] + 360 - longitude[-1] < 1.5 * np.median(spacings))
 
 
 def write_index(cube: Path, options: IndexOptions, split: str, out: Path) -> None:
-    """`cube` is the folder of the split's cube."""
+    """Write a split's index and its meta into `out`. `cube` is the folder of its cube, whose values are not read."""
     with np.load(cube / SPAN_FILE) as file:
         span = dict(file)
-    latitudes, longitudes, steps, _ = span["shape"].tolist()
-    if options.patch > min(latitudes, longitudes):
-        raise DataError(
-            f"`patch` is {options.patch}, and the grid is {latitudes} x {longitudes} cells.\nMake it smaller."
-        )
-    labels = _label_steps(span["absent"], int(span["first_label"]), options.window)
-    if not len(labels):
-        raise DataError(
-            f"`{split}` has no {options.window} {span['time_step']}s in a row that end in its years. It runs from "
-            f"{span['times'][0]} to {span['times'][-1]}.\n"
-            "Shorten `window`, give it more years, or correct `time_step`."
-        )
-    rows, columns = (patch_starts(size, options.patch, options.stride) for size in (latitudes, longitudes))
-    require_space(out, 28 * len(rows) * len(columns) * len(labels))
-    coverage = np.memmap(cube / COVERAGE_FILE, np.uint8, "r", shape=(latitudes, 2, steps, math.ceil(longitudes / 8)))
+    patches = patch_layout(options, len(span["latitude"]), span["longitude"])
+    window_ends = _window_ends(span, options, split)
+    require_space(out, BYTES_PER_PATCH * len(patches.rows) * len(patches.columns) * len(window_ends))
+    shape = coverage_shape(len(span["latitude"]), len(span["longitude"]), len(span["times"]), int(span["target_count"]))
+    coverage = np.memmap(cube / COVERAGE_FILE, np.uint8, "r", shape=shape)
+    counter = _PatchCounter(coverage, len(span["longitude"]), patches, window_ends, options)
     label_counts = []
     with (out / INDEX_FILE).open("wb") as index:
         _write_header(index, 0)
-        for row, counts, kept in _strips(coverage, rows, columns, labels, options):
+        for row, counts, kept in counter.strips():
             column, step = np.nonzero(kept)
             starts = np.empty((len(column), 3), np.int64)
-            starts[:, 0], starts[:, 1], starts[:, 2] = row, columns[column], (labels - options.window + 1)[step]
+            starts[:, 0], starts[:, 1] = row, patches.columns[column]
+            starts[:, 2] = (window_ends - options.window + 1)[step]
             index.write(starts.data)
-            label_counts.append(counts[kept].astype(np.min_scalar_type(options.patch**2)))
+            label_counts.append(counts[kept].astype(np.min_scalar_type(counter.labels_per_sample)))
         _write_header(index, total := sum(map(len, label_counts)))
-    if not total and options.by_labels:
-        raise DataError(f"no patch of `{split}` has enough labels.\nLower `min_label_fraction`, or check `target`.")
-    if not total:
-        warn(f"{split}: nothing was observed in these years, so the index is empty.")
-    elif options.add_history_target and options.window > 1 and not coverage[:, 0].any():
-        warn(
-            f"{split}: the target has no value, so its history is 0 in every sample. If the model was trained with "
-            "`add_history_target`, add the target's earlier values to the source. If not, set that to false."
-        )
+    _check_result(total, coverage, span, options, split)
     np.savez(
         out / META_FILE,
         **span,
         window=options.window,
-        patch=options.patch,
-        stride=options.stride,
+        patch=_one_if_equal(patches.size),
+        stride=_one_if_equal(patches.stride),
+        lead=np.array(options.leads, np.int64),
+        wrap=options.wrap,
+        target_is_list=options.target_is_list,
         add_history_target=options.add_history_target,
         min_label_fraction=np.nan if options.min_label_fraction is None else options.min_label_fraction,
         label_counts=np.concatenate(label_counts),
     )
 
 
-def patch_starts(size: int, patch: int, stride: int) -> NDArray[np.int64]:
+def _starts_along(size: int, patch: int, stride: int) -> Integers:
     """The last patch touches the edge, even where the stride would stop short of it."""
     return np.append(np.arange(0, size - patch, min(stride, size)), size - patch)
 
 
-def _label_steps(absent: NDArray[np.bool_], first: int, window: int) -> NDArray[np.int64]:
-    gaps = np.concatenate([[0], np.cumsum(absent)])
-    steps = np.arange(first, len(absent))
-    return np.extract(gaps[steps + 1] == gaps[steps + 1 - window], steps)
+def _one_if_equal(sides: tuple[int, int]) -> int | tuple[int, int]:
+    return sides[0] if sides[0] == sides[1] else sides
 
 
-def _strips(
-    coverage: NDArray[np.uint8], rows: NDArray[Any], columns: NDArray[Any], labels: NDArray[Any], options: IndexOptions
-) -> Iterator[tuple[int, NDArray[Any], NDArray[np.bool_]]]:
-    """For each row of patches, by column and label step: how many labels a patch has, and whether to keep it."""
-    patch, fraction = options.patch, options.min_label_fraction
-    least = 1 if fraction is None else math.ceil(fraction * patch**2 - 1e-9)
-
-    def patch_sums(strip: NDArray[Any]) -> NDArray[np.int32]:
-        running = np.zeros((len(strip), strip.shape[1] + 1), np.int32)
-        np.cumsum(strip, axis=1, out=running[:, 1:])
-        return running[:, columns + patch] - running[:, columns]
-
-    for row in rows.tolist():
-        labelled = np.unpackbits(coverage[row : row + patch, 0][:, labels], axis=-1)
-        counts = patch_sums(labelled.sum(axis=0, dtype=np.min_scalar_type(patch))).T
-        if options.by_labels:
-            yield row, counts, counts >= least
-            continue
-        observed = patch_sums(np.unpackbits(np.bitwise_or.reduce(coverage[row : row + patch, 1]), axis=-1)) > 0
-        so_far = np.concatenate([np.zeros_like(observed[:1], np.int32), np.cumsum(observed, axis=0, dtype=np.int32)])
-        yield row, counts, (so_far[labels + 1] > so_far[labels + 1 - options.window]).T
+def _window_ends(span: dict[str, Any], options: IndexOptions, split: str) -> Integers:
+    """Return the steps at which a window can end: it touches no gap, and all its labels lie in the split."""
+    leads, steps = options.leads or (0,), len(span["times"])
+    ends = np.arange(min(int(span["first_label"]) - min(leads), steps), max(steps - max(leads), 0))
+    gaps_before = np.concatenate([[0], np.cumsum(span["absent"])])
+    if len(ends):
+        ends = ends[gaps_before[ends + 1] == gaps_before[ends + 1 - options.window]]
+    if not len(ends):
+        unit = Timeline(span["time_step"].item()).unit
+        ending = f"and labels up to {max(leads)} later within" if options.leads else "that end in"
+        raise DataError(
+            f"`{split}` has no {options.window} {unit}s in a row {ending} its dates. It runs from {span['times'][0]} "
+            f"to {span['times'][-1]}.\nShorten `window`{' or `lead`' * bool(options.leads)}, give it more dates, or "
+            "correct `time_step`."
+        )
+    return ends
 
 
-def _write_header(file: Any, patches: int) -> None:
-    """NumPy pads a header so that the first size can grow in place."""
+def _check_result(
+    patches: int, coverage: NDArray[np.uint8], span: dict[str, Any], options: IndexOptions, split: str
+) -> None:
+    if not patches and options.by_labels:
+        raise DataError(f"no patch of `{split}` has enough labels.\nLower `min_label_fraction`, or check `target`.")
+    if not patches:
+        warn(f"{split}: nothing was observed in these dates, so the index is empty.")
+    elif options.add_history_target and (options.window > 1 or options.leads):
+        for layer, target in enumerate(span["channels"][-int(span["target_count"]) :]):
+            if not coverage[:, layer].any():
+                warn(
+                    f"{split}: the target `{target}` has no value, so its history is 0 in every sample. If the model "
+                    "was trained with `add_history_target`, add the target's earlier values to the source. If not, set "
+                    "that to false."
+                )
+
+
+class _PatchCounter:
+    """Counts the labels of every patch, one row of patches at a time."""
+
+    def __init__(
+        self,
+        coverage: NDArray[np.uint8],
+        longitudes: int,
+        patches: PatchLayout,
+        window_ends: Integers,
+        options: IndexOptions,
+    ) -> None:
+        self._coverage, self._longitudes, self._patches = coverage, longitudes, patches
+        self._ends, self._options, self._leads = window_ends, options, options.leads or (0,)
+        self._targets = coverage.shape[1] - 1
+        self.labels_per_sample = math.prod(patches.size) * len(self._leads) * self._targets
+
+    def strips(self) -> Iterator[tuple[int, NDArray[Any], NDArray[np.bool_]]]:
+        """Yield each starting row and, as (column, window) arrays, its patches' label counts and which to keep."""
+        fraction, height = self._options.min_label_fraction, self._patches.size[0]
+        least = 1 if fraction is None else math.ceil(fraction * self.labels_per_sample - 1e-9)
+        for row in self._patches.rows.tolist():
+            strip = self._coverage[row : row + height]
+            counts = self._label_counts(strip)
+            kept = counts >= least if self._options.by_labels else (counts > 0) | self._is_observed(strip)
+            yield row, counts.T, kept.T
+
+    def _label_counts(self, strip: NDArray[np.uint8]) -> NDArray[Any]:
+        by_meridian = np.zeros((strip.shape[2], self._longitudes), np.min_scalar_type(len(strip) * self._targets))
+        for parallel in strip:
+            for layer in parallel[:-1]:
+                by_meridian += np.unpackbits(layer, axis=-1, count=self._longitudes)
+        by_patch = self._summed_over_patches(by_meridian)
+        return sum((by_patch[self._ends + lead] for lead in self._leads[1:]), by_patch[self._ends + self._leads[0]])
+
+    def _is_observed(self, strip: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """Return whether anything was observed in each window and patch."""
+        by_meridian = np.unpackbits(np.bitwise_or.reduce(strip[:, -1]), axis=-1, count=self._longitudes)
+        so_far = np.pad(np.cumsum(self._summed_over_patches(by_meridian) > 0, axis=0, dtype=np.int32), ((1, 0), (0, 0)))
+        observed: NDArray[np.bool_] = so_far[self._ends + 1] > so_far[self._ends + 1 - self._options.window]
+        return observed
+
+    def _summed_over_patches(self, by_meridian: NDArray[Any]) -> NDArray[Any]:
+        """Sum a (step, longitude) array over the columns of each patch, which may cross the seam."""
+        columns, width = self._patches.columns, self._patches.size[1]
+        around = np.concatenate([by_meridian, by_meridian[:, : max(0, columns[-1] + width - self._longitudes)]], axis=1)
+        dtype = np.int32 if self.labels_per_sample < 2**31 else np.int64
+        running: NDArray[Any] = np.zeros((len(around), around.shape[1] + 1), dtype)
+        np.cumsum(around, axis=1, out=running[:, 1:])
+        sums: NDArray[Any] = running[:, columns + width] - running[:, columns]
+        return sums
+
+
+def _write_header(file: BinaryIO, patches: int) -> None:
+    """Write the index's header at its start. NumPy pads a header, so the number of patches can grow in place."""
     file.seek(0)
     np.lib.format.write_array_header_1_0(file, {"descr": "<i8", "fortran_order": False, "shape": (patches, 3)})

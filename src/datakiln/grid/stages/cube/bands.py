@@ -16,7 +16,7 @@ from datakiln.core.disk import read_into, write_at
 BAND_BYTES = 1 << 23
 
 
-class CrowdedError(Exception):
+class DuplicateRowError(Exception):
     """Some cell has two rows."""
 
 
@@ -58,7 +58,7 @@ class Bands:
             starts = self._filled[kind].copy()
             self._filled[kind] += counts
         if (starts + counts > self._capacity).any():
-            raise CrowdedError
+            raise DuplicateRowError
         ends = np.cumsum(counts)
         for each in np.flatnonzero(counts).tolist():
             piece = rows[ends[each] - counts[each] : ends[each]]

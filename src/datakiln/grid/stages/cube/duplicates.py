@@ -6,14 +6,14 @@ import numpy as np
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import counted
-from datakiln.grid.sources.tables.table import Part
-from datakiln.grid.stages.scan.grid import Grid
+from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.stages.scan.grid import GridTable
 
 MOST_CELLS_AT_ONCE = 1 << 28
 CELLS_NAMED = 3
 
 
-def duplicate_error(grid: Grid, period: range, channels: Sequence[str]) -> DataError:
+def duplicate_error(grid: GridTable, period: range, channels: Sequence[str]) -> DataError:
     shape = (len(grid.latitude), len(grid.longitude), len(period))
     cells = shape[0] * shape[1] * shape[2]
     for parts in dict.fromkeys(tuple(grid.table.holders(name)) for name in channels):
@@ -39,7 +39,9 @@ def duplicate_error(grid: Grid, period: range, channels: Sequence[str]) -> DataE
     raise AssertionError("rows overflowed their band, but no cell has two")
 
 
-def _describe(grid: Grid, period: range, parts: Sequence[Part], cells: list[tuple[int, ...]], total: str) -> DataError:
+def _describe(
+    grid: GridTable, period: range, parts: Sequence[TableFile], cells: list[tuple[int, ...]], total: str
+) -> DataError:
     files: dict[str, None] = {}
     times, count = set(), 0
     for part in parts:

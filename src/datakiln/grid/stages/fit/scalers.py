@@ -1,52 +1,59 @@
-"""The fit as scikit-learn's scalers, for code that expects those."""
+"""The fit as a pickle of scikit-learn's scalers, for code that expects those.
+
+Importing scikit-learn takes 1.4 s, as long as fitting ten million rows, so the pickle is put together without it. A
+pickled scaler is only its class's name and its attributes, and the tests compare those with a really fitted one's.
+"""
 
 import pickle
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
-from pathlib import Path
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from datakiln.grid.format import NORMALIZER_FILE, SCALERS_FILE
-from datakiln.grid.normalizer_file import Fit, write_fit
-from datakiln.grid.stages.fit.fit import check_saved_fit, fit_table
-from datakiln.grid.stages.options import FitOptions
-from datakiln.grid.stages.scan.grid import Grid
+from datakiln.grid.normalizer_file import Fit
+
+_MODULE = "sklearn.preprocessing._data"
+_CLASSES = {"robust": "RobustScaler", "standard": "StandardScaler", "minmax": "MinMaxScaler"}
+# The last protocol in which a pickle has no frames, and so can stand inside another.
+_PROTOCOL = 3
 
 
-def write_normalizer(grid: Grid, how: FitOptions | Fit, out: Path, *, threads: int) -> None:
-    """Importing scikit-learn takes as long as fitting ten million rows, so the two go on at once."""
-    with ThreadPoolExecutor(1) as pool:
-        fitted = (
-            pool.submit(check_saved_fit, grid, how)
-            if isinstance(how, Fit)
-            else pool.submit(fit_table, grid, how, threads=threads)
-        )
-        import_module("sklearn.preprocessing")
-        fit = fitted.result()
-    write_fit(fit, out / NORMALIZER_FILE)
-    (out / SCALERS_FILE).write_bytes(pickle.dumps(scalers_of(fit), protocol=4))
+def pickled_scalers(fit: Fit) -> bytes:
+    """Return the pickle of `{channel: fitted scaler}`."""
+    new_scaler = pickle.GLOBAL + f"{_MODULE}\n{_CLASSES[fit.scaler]}\n".encode() + pickle.EMPTY_TUPLE + pickle.NEWOBJ
+    common = {"copy": True, "n_features_in_": 1, "_sklearn_version": version("scikit-learn")}
+    items = (
+        _opcodes_of(name) + new_scaler + _opcodes_of(common | _attributes_of(fit, name)) + pickle.BUILD + pickle.SETITEM
+        for name in fit.columns
+    )
+    return pickle.PROTO + bytes([_PROTOCOL]) + pickle.EMPTY_DICT + b"".join(items) + pickle.STOP
 
 
-def scalers_of(fit: Fit) -> dict[str, Any]:
-    return {name: _scaler(fit, name) for name in fit.columns}
+def _opcodes_of(value: object) -> bytes:
+    """Return a value's pickle without the two bytes that open it and the one that ends it."""
+    return pickle.dumps(value, _PROTOCOL)[2:-1]
 
 
-def _scaler(fit: Fit, column: str) -> Any:
-    """A scaler is fitted on two numbers, to get whatever else scikit-learn sets, and then takes the fit's values."""
-    from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
-
-    center, scale = np.array([fit.columns[column].center]), np.array([fit.columns[column].scale])
-    kinds = {"robust": RobustScaler, "standard": StandardScaler, "minmax": MinMaxScaler}
-    scaler = kinds[fit.scaler]().fit([[0.0], [1.0]])
+def _attributes_of(fit: Fit, channel: str) -> dict[str, Any]:
+    center, scale = np.array([fit.columns[channel].center]), np.array([fit.columns[channel].scale])
     if fit.scaler == "robust":
-        scaler.center_, scaler.scale_ = center.astype(np.float32 if fit.legacy else np.float64), scale
-        return scaler
+        return {
+            "with_centering": True,
+            "with_scaling": True,
+            "quantile_range": (25.0, 75.0),
+            "unit_variance": False,
+            "center_": center.astype(fit.conventions.precision),
+            "scale_": scale,
+        }
+    seen = {"n_samples_seen_": np.int64(fit.counts.get(channel, 0))}
     if fit.scaler == "standard":
-        scaler.mean_, scaler.scale_, scaler.var_ = center, scale, scale**2
-    else:
-        scaler.data_min_, scaler.data_max_, scaler.data_range_ = center, center + scale, scale
-        scaler.scale_, scaler.min_ = 1 / scale, -center / scale
-    scaler.n_samples_seen_ = np.int64(fit.counts.get(column, 0))
-    return scaler
+        return seen | {"with_mean": True, "with_std": True, "mean_": center, "var_": scale**2, "scale_": scale}
+    return seen | {
+        "feature_range": (0, 1),
+        "clip": False,
+        "scale_": 1 / scale,
+        "min_": -center / scale,
+        "data_min_": center,
+        "data_max_": center + scale,
+        "data_range_": scale,
+    }

@@ -1,0 +1,30 @@
+"""The options that decide a split's time steps and patches."""
+
+from datakiln.grid.settings import GridSettings
+from datakiln.grid.stages.options import IndexOptions, SpanOptions
+
+
+def span_options(settings: GridSettings, split: str) -> SpanOptions:
+    return SpanOptions(settings.splits[split], settings.window, min(settings.leads, default=0))
+
+
+def index_options(settings: GridSettings, split: str) -> IndexOptions:
+    patch = (settings.patch, settings.patch) if isinstance(settings.patch, int) else settings.patch
+    is_default_stride = patch != "whole" and all(settings.stride == max(1, side // 2) for side in patch)
+    return IndexOptions(
+        window=settings.window,
+        patch=None if patch == "whole" else patch,
+        stride=None if is_default_stride else settings.stride,
+        add_history_target=settings.add_history_target,
+        min_label_fraction=settings.min_label_fraction if split == "train" else None,
+        by_labels=split == "train",
+        leads=settings.leads,
+        wrap=settings.wrap,
+        target_is_list=not isinstance(settings.target, str),
+    )
+
+
+def needs_format_2(settings: GridSettings) -> bool:
+    """Return whether readers of format version 1, which know square patches without a lead, would misread samples."""
+    patch = index_options(settings, "train").patch
+    return bool(settings.leads or settings.wrap or settings.holdout or patch is None or patch[0] != patch[1])

@@ -1,0 +1,63 @@
+"""The dates of a split, as the config gives them. Planning uses this module, so it needs no NumPy."""
+
+import re
+from typing import Any
+
+Dates = tuple[int | str, int | str]
+"""A split's first and last date, both included. A year is a number; a month or a day is text, such as "2006-04"."""
+
+Day = tuple[int, int, int]
+"""A year, a month and a day. The last day of any month is written as its 31st."""
+
+_MONTH_OR_DAY = re.compile(r"(\d{1,4})-(\d{1,2})(?:-(\d{1,2}))?")
+_EXAMPLES = "such as [1990, 2015] or [2006-04, 2008-06-30]"
+
+
+def as_dates(value: Any) -> Dates:
+    """Take `2001`, `[2001]`, `1990-2015`, `2006-04` and `[2006-04, 2008-06-30]` for what they mean."""
+    ends = value
+    if not isinstance(value, list | tuple):
+        text = str(value).strip("[] ")
+        years = re.fullmatch(r"(\d+)\s*-\s*(\d+)", text)
+        is_month = years and int(years[1]) > int(years[2]) and int(years[2]) <= 12
+        ends = years.groups() if years and not is_month else re.split(r"\s*,\s*|\s+(?:-|to)\s+", text)
+    if len(ends) not in (1, 2):
+        raise ValueError(f"give a first and a last year, month or day, {_EXAMPLES}")
+    return _as_end(ends[0]), _as_end(ends[-1])
+
+
+def first_day(end: int | str) -> Day:
+    """Return the day on which a year, a month or a day begins."""
+    year, month, day = [*_parts_of(end), 1, 1][:3]
+    return year, month, day
+
+
+def last_day(end: int | str) -> Day:
+    """Return the day on which a year, a month or a day ends."""
+    year, *rest = _parts_of(end)
+    return year, rest[0] if rest else 12, rest[1] if len(rest) > 1 else 31
+
+
+def shared_dates(one: Dates, other: Dates) -> Dates | None:
+    """Return the dates that lie in both splits, if any do."""
+    first, last = max(one[0], other[0], key=first_day), min(one[1], other[1], key=last_day)
+    return (first, last) if first_day(first) <= last_day(last) else None
+
+
+def dates_text(dates: Dates) -> str:
+    """Spell a split's dates, as "the years 1990 to 2015" or "the dates 2006-04 to 2008"."""
+    return f"the {'years' if all(isinstance(end, int) for end in dates) else 'dates'} {dates[0]} to {dates[1]}"
+
+
+def _as_end(value: Any) -> int | str:
+    text = str(value).strip(" '\"")
+    if re.fullmatch(r"[-+]?\d+(\.0*)?", text):
+        return int(text.partition(".")[0])
+    found = _MONTH_OR_DAY.fullmatch(text)
+    if not found or not 1 <= int(found[2]) <= 12 or not 1 <= int(found[3] or 1) <= 31:
+        raise ValueError(f"{text!r} is no year, month or day. Put the year first, {_EXAMPLES}")
+    return text
+
+
+def _parts_of(end: int | str) -> list[int]:
+    return [end] if isinstance(end, int) else [int(part) for part in end.split("-")]

@@ -1,0 +1,157 @@
+"""One split's cube from scanned tables: rows are normalized, and placed by their coordinates. Other cells are NaN."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datakiln.core.disk import require_space, start_writeback, write_at
+from datakiln.core.errors import warn
+from datakiln.core.progress import Progress
+from datakiln.core.threads import ordered_map
+from datakiln.core.wording import counted
+from datakiln.grid.format import COVERAGE_FILE, CUBE_FILE, check_size
+from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.scaling import normalized
+from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.stages.coordinates import coordinate_values
+from datakiln.grid.stages.cube.absences import gaps_of, unit_of
+from datakiln.grid.stages.cube.bands import Bands, DuplicateRowError
+from datakiln.grid.stages.cube.duplicates import duplicate_error
+from datakiln.grid.stages.cube.files import coverage_shape, cube_header, write_span
+from datakiln.grid.stages.cube.findings import CubeFindings, fill_with_zeros
+from datakiln.grid.stages.cube.watch import Watch
+from datakiln.grid.stages.fit.from_rows import extent_of, without_sentinels
+from datakiln.grid.stages.options import RowCubeOptions
+from datakiln.grid.stages.scan.grid import GridTable, shares
+
+
+def write_cube_from_rows(
+    grid: GridTable, fit: Fit, options: RowCubeOptions, split: str, out: Path, *, threads: int
+) -> None:
+    """Write the files of `files.py` into `out`."""
+    span = extent_of(grid).span_of(options.span, fit.conventions, split)
+    shape = (len(grid.latitude), len(grid.longitude), len(span.steps), len(fit.channels))
+    check_size(*shape)
+    gaps = gaps_of(grid, span.steps, fit.measured, split)
+    with (out / CUBE_FILE).open("w+b", buffering=0) as cube, (out / COVERAGE_FILE).open("wb") as coverage:
+        end = cube.write(cube_header(shape))
+        placer = _RowPlacer(grid, fit, span.steps, options.source.missing_values, shape, cube.fileno(), end)
+        require_space(out, placer.bands.size + math.prod(coverage_shape(*shape[:3], fit.target_count)))
+        try:
+            placer.gather(split, threads)
+            land, progress = [], Progress("ordering", 4 * math.prod(shape))
+            for band, layers in ordered_map(placer.ordered, range(placer.bands.count), threads):
+                write_at(cube.fileno(), band.data, end)
+                start_writeback(cube.fileno(), end, band.nbytes)
+                end += band.nbytes
+                coverage.write(np.packbits(np.ascontiguousarray(layers.transpose(1, 0, 3, 2)), axis=-1).tobytes())
+                land.append(~layers[-1].any(axis=-1))
+                progress.advance(band.nbytes)
+        except DuplicateRowError:
+            raise duplicate_error(grid, span.steps, fit.measured) from None
+        cube.truncate(end)
+    axes, units = (grid.latitude.values, grid.longitude.values), {name: unit_of(grid, name) for name in fit.measured}
+    write_span(out, fit, grid.timeline, span, axes=axes, units=units, gaps=gaps, land=np.concatenate(land))
+
+
+class _RowPlacer:
+    """Makes the cube in two passes: `gather` appends each row to its band, and `ordered` puts a band in order."""
+
+    def __init__(
+        self,
+        grid: GridTable,
+        fit: Fit,
+        steps: range,
+        missing_values: Sequence[float],
+        shape: tuple[int, int, int, int],
+        descriptor: int,
+        start: int,
+    ) -> None:
+        """The cube's values begin at byte `start` of the file that is open as `descriptor`."""
+        self._grid, self._fit, self._steps, self._missing_values, self._shape = grid, fit, steps, missing_values, shape
+        self._columns: dict[TableFile, dict[str, str]] = defaultdict(dict)
+        """For each file, the column that holds each of its channels."""
+        for channel in fit.measured:
+            for part, name in grid.table.holders(channel).items():
+                self._columns[part][channel] = name
+        self._row_layouts = list(dict.fromkeys(tuple(columns) for columns in self._columns.values()))
+        """The channels in each kind of row. Files that have the same channels give the same kind."""
+        self.bands = Bands(shape, list(map(len, self._row_layouts)), descriptor, start)
+
+    def gather(self, split: str, threads: int) -> None:
+        """Normalize every row of the cube's steps, append it to its band, and warn of what was seen."""
+        contents = self._grid.contents
+        runs = [(part, run) for part in self._columns for run in shares(contents[part].batches_in(self._steps))]
+        findings, progress = CubeFindings(self._fit), Progress("reading", sum(len(run) for _, run in runs), "batches")
+        watches: dict[str, Watch] = defaultdict(Watch)
+        for (_, run), (found, seen) in zip(runs, ordered_map(self._gather_run, runs, threads), strict=True):
+            findings.absorb(found)
+            for name, watch in seen.items():
+                watches[name].absorb(watch)
+            progress.advance(len(run))
+        for name, watch in watches.items():
+            findings.infinite[name] += watch.infinite
+            for value, count in watch.likely_sentinels().items():
+                warn(
+                    f"{split}: `{name}` has {counted(count, 'value')} of {value:.7g}, far from all others. "
+                    f"If that stands for missing, set `missing_values: [{value:.8g}]`."
+                )
+        findings.warn(split)
+
+    def ordered(self, number: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Return a finished band of the cube, and its coverage as (layer, latitude, longitude, time)."""
+        fit, latitudes = self._fit, self.bands.latitudes(number)
+        band = np.full((latitudes.stop - latitudes.start, *self._shape[1:]), np.nan, np.float32)
+        cells = band.reshape(-1, len(fit.channels))
+        layers = np.zeros((fit.target_count + 1, len(cells)), bool)
+        layers[-1] = self._place_rows(number, cells)
+        for position, name in enumerate(fit.channels):
+            if name in fit.measured:
+                fill_with_zeros(fit, name, cells[:, position])
+            else:
+                values = normalized(fit, name, coordinate_values(fit, name, self._grid.timeline, self._steps))
+                values = np.moveaxis(values, 0, -1).astype(np.float32)
+                band[..., position] = values[latitudes] if name == "latitude" else values
+        layers[:-1] = ~np.isnan(cells[:, -fit.target_count :].T)
+        return band, layers.reshape(-1, *band.shape[:3])
+
+    def _place_rows(self, number: int, cells: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Copy a band's rows into `cells`, which is (cell and step, channel). Return which got any value."""
+        observed = np.zeros(len(cells), bool)
+        earlier: list[tuple[set[str], NDArray[np.bool_]]] = []
+        for channels, (places, values) in zip(self._row_layouts, self.bands.rows(number), strict=True):
+            has_row = np.zeros(len(cells), bool)
+            has_row[places] = True
+            clashes = any(others.intersection(channels) and (has_row & theirs).any() for others, theirs in earlier)
+            if clashes or np.count_nonzero(has_row) < len(places):
+                raise DuplicateRowError
+            earlier.append((set(channels), has_row))
+            positions = [self._fit.channels.index(name) for name in channels]
+            if positions[-1] - positions[0] == len(positions) - 1:
+                cells[places, positions[0] : positions[-1] + 1] = values
+            else:
+                cells[places[:, None], positions] = values
+            observed[places[_has_any_value(values)]] = True
+        return observed
+
+    def _gather_run(self, run: tuple[TableFile, Sequence[int]]) -> tuple[CubeFindings, dict[str, Watch]]:
+        (part, batches), findings = run, CubeFindings(self._fit)
+        names, watches = self._columns[part], defaultdict[str, Watch](Watch)
+        for placed in self._grid.place(part, batches, self._steps, list(names.values())):
+            columns = np.empty((1 + len(names), len(placed.time)), np.float32)
+            for column, (channel, name) in zip(columns[1:], names.items(), strict=True):
+                values = without_sentinels(placed.rows.numbers(name)[placed.chosen], self._missing_values)
+                findings.normalize(channel, watches[channel].cleaned(values), column)
+            within = placed.longitude * len(self._steps) + placed.time
+            self.bands.append(self._row_layouts.index(tuple(names)), placed.latitude, within, columns)
+        return findings, watches
+
+
+def _has_any_value(rows: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Return which rows are not all NaN. For rows of ten values, `einsum` is 1.5 times as fast as `any`."""
+    counts: NDArray[np.uint16] = np.einsum("ij->i", (rows == rows).view(np.uint8), dtype=np.uint16)
+    return counts > 0
