@@ -1,7 +1,6 @@
 """Indexes, samples, and maps stitched from them."""
 
 import itertools
-import pickle
 import shutil
 
 import numpy as np

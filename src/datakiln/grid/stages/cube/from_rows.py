@@ -12,10 +12,10 @@ from datakiln.core.disk import require_space, start_writeback, write_at
 from datakiln.core.errors import warn
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
-from datakiln.core.wording import counted
 from datakiln.grid.format import COVERAGE_FILE, CUBE_FILE, check_size
 from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.scaling import normalized
+from datakiln.grid.sources.sentinels import SentinelDetector
 from datakiln.grid.sources.tables.table import TableFile
 from datakiln.grid.stages.coordinates import coordinate_values
 from datakiln.grid.stages.cube.absences import gaps_of, unit_of
@@ -23,7 +23,6 @@ from datakiln.grid.stages.cube.bands import Bands, DuplicateRowError
 from datakiln.grid.stages.cube.duplicates import duplicate_error
 from datakiln.grid.stages.cube.files import coverage_shape, cube_header, write_span
 from datakiln.grid.stages.cube.findings import CubeFindings, fill_with_zeros
-from datakiln.grid.stages.cube.watch import Watch
 from datakiln.grid.stages.fit.from_rows import extent_of, without_sentinels
 from datakiln.grid.stages.options import RowCubeOptions
 from datakiln.grid.stages.scan.grid import GridTable, shares
@@ -87,19 +86,15 @@ class _RowPlacer:
         contents = self._grid.contents
         runs = [(part, run) for part in self._columns for run in shares(contents[part].batches_in(self._steps))]
         findings, progress = CubeFindings(self._fit), Progress("reading", sum(len(run) for _, run in runs), "batches")
-        watches: dict[str, Watch] = defaultdict(Watch)
+        detectors: dict[str, SentinelDetector] = defaultdict(SentinelDetector)
         for (_, run), (found, seen) in zip(runs, ordered_map(self._gather_run, runs, threads), strict=True):
             findings.absorb(found)
-            for name, watch in seen.items():
-                watches[name].absorb(watch)
+            for name, detector in seen.items():
+                detectors[name].merge(detector)
             progress.advance(len(run))
-        for name, watch in watches.items():
-            findings.infinite[name] += watch.infinite
-            for value, count in watch.likely_sentinels().items():
-                warn(
-                    f"{split}: `{name}` has {counted(count, 'value')} of {value:.7g}, far from all others. "
-                    f"If that stands for missing, set `missing_values: [{value:.8g}]`."
-                )
+        for name, detector in detectors.items():
+            for message in detector.warnings(name):
+                warn(f"{split}: {message}")
         findings.warn(split)
 
     def ordered(self, number: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
@@ -138,17 +133,17 @@ class _RowPlacer:
             observed[places[_has_any_value(values)]] = True
         return observed
 
-    def _gather_run(self, run: tuple[TableFile, Sequence[int]]) -> tuple[CubeFindings, dict[str, Watch]]:
+    def _gather_run(self, run: tuple[TableFile, Sequence[int]]) -> tuple[CubeFindings, dict[str, SentinelDetector]]:
         (part, batches), findings = run, CubeFindings(self._fit)
-        names, watches = self._columns[part], defaultdict[str, Watch](Watch)
+        names, detectors = self._columns[part], defaultdict[str, SentinelDetector](SentinelDetector)
         for placed in self._grid.place(part, batches, self._steps, list(names.values())):
             columns = np.empty((1 + len(names), len(placed.time)), np.float32)
             for column, (channel, name) in zip(columns[1:], names.items(), strict=True):
                 values = without_sentinels(placed.rows.numbers(name)[placed.chosen], self._missing_values)
-                findings.normalize(channel, watches[channel].cleaned(values), column)
+                findings.normalize(channel, detectors[channel].cleaned(values), column)
             within = placed.longitude * len(self._steps) + placed.time
             self.bands.append(self._row_layouts.index(tuple(names)), placed.latitude, within, columns)
-        return findings, watches
+        return findings, detectors
 
 
 def _has_any_value(rows: NDArray[np.float32]) -> NDArray[np.bool_]:

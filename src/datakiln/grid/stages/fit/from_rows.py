@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.sources.sentinels import FLOAT32_MAX
 from datakiln.grid.sources.tables.table import TableFile
 from datakiln.grid.stages.fit.channels import choose_channels
 from datakiln.grid.stages.fit.fit import unscaled_fit, with_scalings
 from datakiln.grid.stages.options import FitOptions, RowInput
 from datakiln.grid.stages.scan.grid import GridTable
 from datakiln.grid.stages.span import SourceExtent
-
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def fit_rows(grid: GridTable, options: FitOptions, source: RowInput, *, threads: int, split: str = "train") -> Fit:
