@@ -14,7 +14,7 @@ from datakiln.grid.sources.arrays.packing import Packing, coordinate_values
 from datakiln.grid.sources.arrays.places.coordinate import PlaceCoordinates, find_places, unplaced_error
 from datakiln.grid.sources.arrays.places.maps import SERIES, MapLayout, map_layout
 from datakiln.grid.sources.arrays.points import PointLayout, RaggedLinks
-from datakiln.grid.sources.arrays.roles import Roles
+from datakiln.grid.sources.arrays.roles import Roles, is_vertical
 from datakiln.grid.sources.arrays.times.coordinate import TimeCoordinate, find_time
 from datakiln.grid.sources.arrays.times.records import covered_time, record_times, unlabelled_times
 from datakiln.grid.sources.contents import FileContents, RecordTimes, Variable, VariableGroup
@@ -28,6 +28,7 @@ class RecordLayout:
     """How variables are stored as records, each of which is a map, or one value of a series."""
 
     maps: MapLayout
+    places: PlaceCoordinates | None
     time: TimeCoordinate | None
     time_dimensions: tuple[str, ...]
     """The records run through all of these, with the last varying fastest."""
@@ -108,15 +109,9 @@ class FileLayout:
 
     def _coordinate_names(self) -> dict[str, str]:
         names: dict[str, str] = {}
-        for name, layout in reversed(self.layouts.items()):
-            array = self.roles.arrays[name]
-            places = (
-                layout.places
-                if isinstance(layout, PointLayout)
-                else find_places(self.roles, array, {*array.dimensions})
-            )
-            if places:
-                names |= {"latitude": places.latitude.name, "longitude": places.longitude.name}
+        for layout in reversed(self.layouts.values()):
+            if layout.places:
+                names |= {"latitude": layout.places.latitude.name, "longitude": layout.places.longitude.name}
             parts = layout.time.parts if layout.time else ()
             names |= {role: part.name for role, part in parts if role in ("time", "year", "month", "day")}
         return names
@@ -174,11 +169,12 @@ class _LayoutFinder:
         time_dimensions = time.dimensions if time else self._unlabelled_time(others)
         if places is None:
             spread = [name for name in others if name not in time_dimensions and array.sizes[name] > 1]
-            if len(spread) >= 2:
+            horizontal = [name for name in spread if not ((axis := roles.axis(name)) and is_vertical(axis))]
+            if len(horizontal if time_dimensions else spread) >= 2:
                 raise unplaced_error(roles, array, spread)
             if not time_dimensions:
                 return None
-        return RecordLayout(maps, time, time_dimensions)
+        return RecordLayout(maps, places, time, time_dimensions)
 
     def _map_layout(self, places: PlaceCoordinates) -> MapLayout | None:
         if places not in self._maps:

@@ -24,6 +24,7 @@ _BY_NAME = {
     **dict.fromkeys(("step", "leadtime", "lead_time", "forecast_period", "prediction_timedelta"), "lead time"),
     **dict.fromkeys(("reftime", "init_time", "forecast_reference_time"), "reference time"),
     **dict.fromkeys(("dayofyear", "day_of_year", "doy"), "day of year"),
+    "forecastmonth": "lead time",
     "hour": "hour",
     "rlat": "rotated latitude",
     "rlon": "rotated longitude",
@@ -34,6 +35,7 @@ _BY_UNITS = {
     "time": re.compile(r"\w+ +since .*", re.I),
 }
 _LENGTH = re.compile(r"(\d+ *)?(k?m|(kilo)?met(er|re)s?|ft|feet)", re.I)
+_PRESSURE = re.compile(r"[hk]?pa|mb|(m|milli|d|deci)?bars?", re.I)
 _BOUNDS_NAME = re.compile(r".*_(bnds?|bounds?|vertices)|(bounds|vertices)_.*", re.I)
 _TIME_PARTS = ("time", "reference time", "lead time", "year", "month", "day", "hour", "day of year")
 
@@ -48,7 +50,7 @@ class Roles:
         """The name of the array or dimension that the setting `coordinates` gives for each role."""
         self._companions = {
             array.text(attribute) for array in self.arrays.values() for attribute in ("bounds", "climatology", "edges")
-        } | {name for name in self.arrays if _BOUNDS_NAME.fullmatch(name)}
+        } | {name for name, array in self.arrays.items() if self._looks_like_bounds(array)}
         self._attached = {name for array in self.arrays.values() for name in array.text("coordinates").split()}
         self._attached.update(collection.attribute("coordinates").split())
         self.role_of = {name: self._role(array) for name, array in self.arrays.items() if name not in self._companions}
@@ -91,6 +93,11 @@ class Roles:
             return len(array.dimensions) > 2
         return role is None
 
+    def _looks_like_bounds(self, array: StoredArray) -> bool:
+        """Whether an array is named and shaped as bounds are, although no coordinate may refer to it any more."""
+        has_vertices = array.shape[-1:] in ((2,), (4,)) and self.dimension_role(array.dimensions[-1]) is None
+        return has_vertices and bool(_BOUNDS_NAME.fullmatch(array.name))
+
     def _find_chosen(self, role: str, name: str) -> str:
         names = list(dict.fromkeys([*self.arrays, *self.sizes]))
         if (found := find_name(name, names)) is None:
@@ -105,7 +112,7 @@ class Roles:
         if by_name in ("reference time", "rotated latitude", "rotated longitude"):
             by_units = None
         is_axis = array.dimensions == (array.name,)
-        if by_units == "time" and not (is_axis or array.name in self._attached):
+        if (by_units == "time" or len(array.dimensions) > 2) and not (is_axis or array.name in self._attached):
             by_units = None
         role = stated or by_units or by_name or ("time" if is_axis and array.text("axis") == "T" else None)
         if (chosen or role) not in ("latitude", "longitude"):
@@ -121,6 +128,11 @@ class Roles:
 def is_attached(coordinate: StoredArray, variable: StoredArray) -> bool:
     """Return whether a variable names the coordinate as one of its dimensions, or in its attribute `coordinates`."""
     return coordinate.name in variable.dimensions or coordinate.base_name in variable.text("coordinates").split()
+
+
+def is_vertical(array: StoredArray) -> bool:
+    """Return whether an axis is marked as a height, a depth or a pressure."""
+    return "positive" in array.attributes or array.text("axis") == "Z" or bool(_PRESSURE.fullmatch(array.text("units")))
 
 
 def has_usual_name(array: StoredArray, role: str) -> bool:

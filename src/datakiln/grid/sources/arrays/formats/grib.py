@@ -87,16 +87,16 @@ class _Stacker:
 
     def _time_axes(self, messages: list[Message]) -> list[Axis]:
         """Return one axis of valid times; or, for forecasts that overlap, one of their starts and one of lead times."""
-        starts: dict[int, set[int]] = defaultdict(set)
+        starts: dict[Hashable, set[int]] = defaultdict(set)
         for message in messages:
-            starts[message.valid_time].add(message.reference_time)
-        leads = [(each.valid_time - each.reference_time) / 3600 for each in messages]
+            starts[message.valid_time, message.levels].add(message.reference_time)
         if max(map(len, starts.values())) > 1:
             began = [each.reference_time for each in messages]
-            return [
-                self._axis("time", began, units=TIME_UNITS, standard_name="forecast_reference_time"),
-                self._axis("step", leads, units="hours", standard_name="forecast_period"),
-            ]
+            runs = self._axis("time", began, units=TIME_UNITS, standard_name="forecast_reference_time")
+            if all(months := [each.forecast_month for each in messages]):
+                return [runs, self._axis("forecastMonth", months, standard_name="forecast_period")]
+            leads = [(each.valid_time - each.reference_time) / 3600 for each in messages]
+            return [runs, self._axis("step", leads, units="hours", standard_name="forecast_period")]
         # A message that is there twice makes a record of its own, so that the repetition is reported.
         seen: Counter[Hashable] = Counter()
         keys = []

@@ -10,6 +10,7 @@ import eccodes
 import numpy as np
 from numpy.typing import NDArray
 
+from datakiln.core.errors import DataError
 from datakiln.grid.sources.arrays.formats.stored import decoding
 
 _EPOCH = datetime(1970, 1, 1)
@@ -51,6 +52,8 @@ class Message:
     valid_time: int
     interval: int
     """The seconds before `valid_time` over which it is a sum, a mean or an extreme; 0 for an instant."""
+    forecast_month: int
+    """For a seasonal forecast's monthly mean, its month, with 1 for that of `reference_time`; else 0."""
 
 
 class GribGrid(NamedTuple):
@@ -76,7 +79,7 @@ class MessageFile:
             for handle in handles:
                 offset = eccodes.codes_get_long(handle, "offset")
                 previous, part = offset, part + 1 if offset == previous else 0
-                if eccodes.codes_get_string(handle, "gridType") != "sh":
+                if _optional(handle, "gridType", str) != "sh":
                     found.append(_message(handle, offset, part))
         return found
 
@@ -152,25 +155,36 @@ def _name(handle: Any) -> str:
 def _message(handle: Any, offset: int, part: int) -> Message:
     keys = ("typeOfLevel", "stepType", "md5GridSection", "name", "units")
     quantity = Quantity(_name(handle), *(_optional(handle, key, str) or "" for key in keys))
+    if quantity.level_type == "unknown":
+        codes = (_optional(handle, key) for key in ("typeOfFirstFixedSurface", "indicatorOfTypeOfLevel"))
+        quantity = quantity._replace(level_type=f"level{next(filter(None, codes), '')}")
     levels = [(key, value) for key in _OTHER_AXES if (value := _optional(handle, key)) is not None]
     levels.append((quantity.level_type, _optional(handle, "level", float) or 0.0))
     reference, valid = (
         _seconds(eccodes.codes_get_long(handle, f"{kind}Date"), eccodes.codes_get_long(handle, f"{kind}Time"))
         for kind in ("data", "validity")
     )
-    interval = 0
+    interval = forecast_month = 0
     if month := _optional(handle, "verifyingMonth"):
         # A seasonal forecast's monthly mean is valid at the month's end, and names the month in this key.
         valid = _seconds((month + 1 if month % 100 < 12 else month + 89) * 100 + 1, 0)
         interval = valid - _seconds(month * 100 + 1, 0)
+        start = _EPOCH + timedelta(seconds=reference)
+        forecast_month = 12 * (month // 100 - start.year) + month % 100 - start.month + 1
     elif quantity.step_type in _OVER_AN_INTERVAL:
         eccodes.codes_set_long(handle, "stepUnits", _SECONDS)
         interval = eccodes.codes_get_long(handle, "endStep") - eccodes.codes_get_long(handle, "startStep")
-    return Message(offset, part, quantity, tuple(levels), reference, valid, interval)
+    return Message(offset, part, quantity, tuple(levels), reference, valid, interval, forecast_month)
 
 
 def _grid(handle: Any) -> GribGrid:
-    latitude, longitude = (eccodes.codes_get_double_array(handle, key) for key in ("latitudes", "longitudes"))
+    try:
+        latitude, longitude = (eccodes.codes_get_double_array(handle, key) for key in ("latitudes", "longitudes"))
+    except eccodes.CodesInternalError as error:
+        raise DataError(
+            f"ecCodes cannot place its grid, of the type `{_optional(handle, 'gridType', str)}` ({error}).\n"
+            "Download it on a grid of latitudes and longitudes, or convert it to one with its maker's tools."
+        ) from None
     columns, rows = (_optional(handle, key) or 0 for key in ("Ni", "Nj"))
     if rows * columns != latitude.size:
         return GribGrid(latitude, longitude, latitude.shape, False)

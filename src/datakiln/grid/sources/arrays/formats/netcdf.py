@@ -3,10 +3,10 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,37 @@ os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
 
 import netCDF4
 
+if TYPE_CHECKING:
+    from datakiln.grid.sources.arrays.formats.deflated_chunks import DeflatedChunks
+
 CHUNK_CACHE_BYTES = 1 << 20
 """For each variable. Whole chunks are read at once, so a larger cache would only hold what is not needed again."""
+LEAST_FAST_CHUNK_BYTES = 64 << 10
+"""Smaller chunks cost more in Python's steps from one to the next than faster inflating saves."""
+
+
+class _FastReader:
+    """Reads large compressed chunks through `DeflatedChunks`, whose libraries are imported when it first does."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._chunks: DeflatedChunks | None = None
+
+    def read(self, variable: Any, slices: tuple[slice, ...]) -> NDArray[Any] | None:
+        """Return the stored values, or None if the NetCDF library is to read them."""
+        sizes = variable.chunking()
+        if not isinstance(sizes, list) or math.prod(sizes) * variable.dtype.itemsize < LEAST_FAST_CHUNK_BYTES:
+            return None
+        if not variable.filters()["zlib"]:
+            return None
+        from datakiln.grid.sources.arrays.formats.deflated_chunks import DeflatedChunks
+
+        self._chunks = self._chunks or DeflatedChunks(self._path)
+        return self._chunks.read(f"{variable.group().path.rstrip('/')}/{variable.name}", variable.shape, slices)
+
+    def close(self) -> None:
+        if self._chunks:
+            self._chunks.close()
 
 
 @contextmanager
@@ -29,13 +58,13 @@ def open_netcdf(path: Path) -> Iterator[ArrayCollection]:
     """Open a NetCDF file. The arrays of its groups are listed with those of its root."""
     with decoding("NetCDF", OSError, RuntimeError, UnicodeError):
         file = _opened(path)
-    with file:
+    with file, closing(_FastReader(path)) as fast:
         with decoding("NetCDF", OSError, RuntimeError, UnicodeError, AttributeError):
             file.set_auto_maskandscale(False)
             file.set_auto_chartostring(False)
             if file.data_model.startswith("NETCDF3"):
                 _check_length(file, path.stat().st_size)
-            arrays = _arrays_of(file)
+            arrays = _arrays_of(file, fast)
         yield ArrayCollection(arrays, lambda name: str(getattr(file, name, "")).strip())
 
 
@@ -57,7 +86,7 @@ def _groups_of(group: Any, dimensions: dict[str, str], taken: set[str]) -> Itera
         yield from _groups_of(child, dimensions | own, taken)
 
 
-def _arrays_of(file: netCDF4.Dataset) -> dict[str, StoredArray]:
+def _arrays_of(file: netCDF4.Dataset, fast: _FastReader) -> dict[str, StoredArray]:
     found: dict[str, tuple[Any, tuple[str, ...]]] = {}
     for group, names in _groups_of(file, {}, set()):
         for name, variable in group.variables.items():
@@ -75,16 +104,17 @@ def _arrays_of(file: netCDF4.Dataset) -> dict[str, StoredArray]:
                 name, dimensions[kept], variable.shape[kept], np.dtype(str), vars(variable), read
             )
         elif variable.dtype.kind in "fiu" and not isinstance(variable.datatype, netCDF4.VLType):
-            arrays[name] = _array_of_numbers(name, variable, dimensions)
+            arrays[name] = _array_of_numbers(name, variable, dimensions, fast)
     return arrays
 
 
-def _array_of_numbers(name: str, variable: Any, dimensions: tuple[str, ...]) -> StoredArray:
+def _array_of_numbers(name: str, variable: Any, dimensions: tuple[str, ...], fast: _FastReader) -> StoredArray:
     dtype = variable.dtype.newbyteorder("=")
 
     def read(slices: tuple[slice, ...]) -> NDArray[Any]:
         with decoding("NetCDF", OSError, RuntimeError):
-            return np.asarray(variable[slices or ...], dtype)
+            values = fast.read(variable, slices) if len(slices) > 1 else None
+            return np.asarray(variable[slices or ...] if values is None else values, dtype)
 
     def chunk_shape() -> tuple[int, ...] | None:
         chunks = variable.chunking()

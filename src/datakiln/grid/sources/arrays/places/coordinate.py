@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.grid.sources.arrays.formats.stored import Region, StoredArray
 from datakiln.grid.sources.arrays.packing import coordinate_values
-from datakiln.grid.sources.arrays.roles import Roles, has_usual_name, is_attached
+from datakiln.grid.sources.arrays.roles import Roles, has_usual_name, is_attached, is_vertical
 
 _ROTATED = "rotated_latitude_longitude"
 _ADD_COORDINATES = "Add each cell's latitude and longitude, as with `cdo setgridtype,curvilinear IN OUT`"
@@ -74,17 +74,16 @@ def unplaced_error(roles: Roles, variable: StoredArray, dimensions: list[str]) -
         )
     if "projected" in kinds:
         return DataError(f"{subject}, which are the axes of a map projection, not degrees.\n{_ADD_COORDINATES}.")
-    candidates = [
-        array.name
-        for name in dimensions[-2:]
-        for array in [roles.axis(name) or _only_array_along(roles, name)]
-        if array and not array.is_text
-    ]
-    if len(candidates) == 2:
-        y, x = candidates[::-1] if _is_eastward(roles, candidates[0]) else candidates
+    y, x = (_likely_coordinate(roles, variable, dimensions, role) for role in ("latitude", "longitude"))
+    if y and x and y != x:
         return DataError(
-            f"{subject}, and nothing marks them as latitude and longitude.\n"
-            f"If they are in degrees, set `coordinates: {{latitude: {y}, longitude: {x}}}`."
+            f"{subject}, and nothing marks its latitudes and longitudes.\n"
+            f"If `{y}` and `{x}` hold them, in degrees, set `coordinates: {{latitude: {y}, longitude: {x}}}`."
+        )
+    if lone := kinds & {"latitude", "longitude"}:
+        return DataError(
+            f"{subject}, so it has {min(lone)}s alone, and is no map.\n"
+            "Leave it out, or download the whole field instead of a section or a mean."
         )
     return DataError(
         f"{subject}, and the file holds no latitudes and longitudes for them.\n"
@@ -92,13 +91,19 @@ def unplaced_error(roles: Roles, variable: StoredArray, dimensions: list[str]) -
     )
 
 
-def _is_eastward(roles: Roles, name: str) -> bool:
-    return roles.role_of.get(name) == "longitude" or name.lower() == "x" or roles.arrays[name].text("axis") == "X"
-
-
-def _only_array_along(roles: Roles, dimension: str) -> StoredArray | None:
-    along = [array for array in roles.arrays.values() if array.dimensions == (dimension,)]
-    return along[0] if len(along) == 1 else None
+def _likely_coordinate(roles: Roles, variable: StoredArray, dimensions: list[str], role: str) -> str | None:
+    """Return the array that a user might name as the latitude or the longitude: by its name, or else by its axis."""
+    word, letter, position = ("lat", "Y", -2) if role == "latitude" else ("lon", "X", -1)
+    possible = [
+        array
+        for array in roles.arrays.values()
+        if array.dimensions and set(array.dimensions) <= set(dimensions) and array is not variable
+        if not array.is_text and not is_vertical(array) and roles.role_of.get(array.name) in (None, role)
+    ]
+    named = [array for array in possible if roles.role_of.get(array.name) or word in array.name.lower()]
+    marked = [array for array in possible if letter in (array.name.upper(), array.text("axis"))]
+    along = [array for array in possible if array.dimensions == (dimensions[position],)]
+    return next((array.name for array in (*named, *marked, *along)), None)
 
 
 def _rotation(roles: Roles, variable: StoredArray) -> StoredArray | None:

@@ -53,6 +53,10 @@ class TimeCoordinate:
             raise ValueError("there is no year")
         moments = self.decode_like_main(values_of(self.main), self.main.text("units"))
         if lead := parts.get("lead time"):
+            if lead.base_name == "forecastMonth":  # Seasonal forecasts count the month in which they start as 1.
+                return units.months_later(moments.seconds, values_of(lead) - 1, self.calendar)
+            if lead.text("units").lower() in ("month", "months"):
+                return units.months_later(moments.seconds, values_of(lead), self.calendar)
             if (length := units.seconds_in(lead.text("units"))) is None:
                 raise ValueError(f"the lead time `{lead.name}` is in {lead.text('units')!r}, not in hours or the like")
             return units.Moments(moments.seconds + (values_of(lead).astype(float) * length).round())
@@ -79,7 +83,7 @@ def find_time(roles: Roles, variable: StoredArray, dimensions: Collection[str]) 
         return TimeCoordinate((("time", time),))
     if time and (units.counts_from_origin(time.text("units")) or time.is_text) and "year" not in roles.chosen:
         # An unmarked `time` beside an axis of lead times is when each forecast began.
-        along_lead = lead and set(lead.dimensions) - set(time.dimensions) and units.seconds_in(lead.text("units"))
+        along_lead = lead and set(lead.dimensions) - set(time.dimensions) and time.text("standard_name") != "time"
         return TimeCoordinate((("time", time), ("lead time", lead)) if lead and along_lead else (("time", time),))
     if start and not time:
         return TimeCoordinate((("time", start), ("lead time", lead)) if lead else (("time", start),))
@@ -101,6 +105,7 @@ def _merit(array: StoredArray, role: str, variable: StoredArray) -> tuple[bool, 
     return (
         units.counts_from_origin(array.text("units")),
         bool(array.dimensions),
+        array.text("units").lower().startswith("yyyymm"),
         array.text("standard_name") == role,
         array.base_name == "valid_time",
         has_usual_name(array, role),

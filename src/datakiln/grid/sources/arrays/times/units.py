@@ -5,6 +5,7 @@ Every function raises a `ValueError` that says why, if its input gives no dates.
 """
 
 import re
+import warnings
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
@@ -40,8 +41,14 @@ _SINCE = re.compile(r"(\w+) +since +(.*)", re.I)
 _ZONE = r" *(?:z|utc?|gmt)? *(?:[-+]?\d\d?(?::?\d\d)?)?(?: *utc)?"
 _CLOCK = r"(?:[t_ ]+(\d\d?)(?::?(\d\d?)(?::?(\d\d?(?:\.\d*)?))?)?)?"
 _MOMENTS = (
-    re.compile(rf"(-?\d{{1,4}})(?:[-/](\d\d?)(?:[-/](\d\d?){_CLOCK}{_ZONE})?)?", re.I),
+    re.compile(rf"(-?\d{{1,4}})(?:[-/ ](\d\d?)(?:[-/ ](\d\d?){_CLOCK}{_ZONE})?)?", re.I),
     re.compile(r"(\d{4})(\d\d)(?:(\d\d)(?:[t_ ]?(\d\d):?(?:(\d\d):?(\d\d(?:\.\d*)?)?)?)?" + _ZONE + ")?", re.I),
+)
+_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTH = re.compile(
+    rf"(?:(?P<before>\d\d?)[- ])?(?P<month>{'|'.join(_MONTH_NAMES)})[a-z.]*[- ]"
+    r"(?:(?P<after>\d\d?),? )?(?P<year>\d{4})(?P<clock>.*)",
+    re.I,
 )
 _FIRST_GREGORIAN_YEAR = 1583
 
@@ -82,8 +89,9 @@ def counts_from_origin(units: str) -> bool:
 
 
 def parse_moment(text: str) -> WrittenMoment:
-    """Read a moment that begins with its year, such as "1-1-1 0:0:0", "2001-04" or "20010403T120000Z"."""
-    if not (match := next(filter(None, (pattern.fullmatch(text.strip()) for pattern in _MOMENTS)), None)):
+    """Read a moment such as "1-1-1 0:0:0", "2001-04", "20010403T120000Z" or "03-APR-2001"."""
+    ordered = _year_first(text.strip())
+    if not (match := next(filter(None, (pattern.fullmatch(ordered) for pattern in _MOMENTS)), None)):
         raise ValueError(f"{text!r:.40} is no date of the form 2001-04-03")
     year, month, day, hour, minute, second = match.groups()
     precision: Precision = "second" if hour else "day" if day else "month" if month else "year"
@@ -103,10 +111,14 @@ def from_counts(values: NDArray[Any], units: str, calendar: str) -> Moments:
     known = np.isfinite(elapsed)
     if not known.any():
         return Moments(np.full(values.shape, np.nan))
-    midnight = cftime.datetime(*origin[:3], calendar=calendar, has_year_zero=True if origin.year == 0 else None)
+    if origin[:3] == (0, 0, 0) and CALENDARS[calendar] != "standard":
+        origin = origin._replace(month=1, day=1)  # Early climate models wrote the start of their year 0 in this way.
 
     def moment_after(seconds: float) -> int:
-        date = midnight + timedelta(seconds=seconds)
+        # CF has no year 0 in the real calendars, and cftime warns of one, but climatologies often count from it.
+        with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
+            midnight = cftime.datetime(*origin[:3], calendar=calendar, has_year_zero=origin.year == 0 or None)
+            date = midnight + timedelta(seconds=seconds)
         _check_years(np.array(date.year))
         of_day = HOUR * date.hour + 60 * date.minute + date.second
         return int(seconds_of(CALENDARS[calendar], date.year, date.month, date.day, of_day))
@@ -165,6 +177,20 @@ def from_digits(values: NDArray[Any], units: str, calendar: str) -> Moments:
     if spelled and lengths == {10} and 1800 <= known.min() // 10**6 <= 2200:
         return from_parts(calendar, whole // 10**6, whole // 10_000 % 100, whole // 100 % 100, whole % 100 * HOUR)
     raise ValueError("its units name no origin" if units else "it has no units")
+
+
+def months_later(seconds: Seconds, months: NDArray[Any], calendar: str) -> Moments:
+    """Return the start of the month that lies so many months after the one that holds each moment."""
+    counted = Timeline("month", CALENDARS[calendar]).steps_at(np.nan_to_num(seconds)) + np.floor(months)
+    return from_parts(calendar, np.where(np.isnan(seconds), np.nan, counted // 12), counted % 12 + 1)
+
+
+def _year_first(text: str) -> str:
+    """Respell a date whose month is a word, such as "01-JAN-1970" or "January 1882", and leave any other as it is."""
+    if (match := _NAMED_MONTH.fullmatch(text)) is None:
+        return text
+    month, day = _MONTH_NAMES.index(match["month"].lower()) + 1, match["before"] or match["after"]
+    return f"{match['year']}-{month}{f'-{day}' if day else ''}{match['clock']}"
 
 
 def _from_months(elapsed: Seconds, origin: WrittenMoment, calendar: str) -> Moments:
