@@ -1,9 +1,12 @@
 """`kind: archive` in the workflow, and `datakiln archive`."""
 
+import shutil
+
 import pytest
 
 from datakiln.archive import PackedFolder
 from datakiln.core.errors import DataError
+from tests.archive.downloads import build
 from tests.archive.trees import WRITTEN, contents_of, make_folder
 
 
@@ -22,12 +25,11 @@ def test_the_workflow_packs_the_bytes_that_ffrecord_packed(project):
         ({"include": "/a-b", "exclude": ["1*", "!10"]}, "a-b a-b/10 a-b/2"),
     ],
 )
-def test_patterns_work_as_in_gitignore(project, settings, expected):
+def test_patterns_work_as_in_gitignore_on_a_folder_and_on_a_tar(project, settings, expected):
     folder = make_folder(project.folder / "tree")
     (folder / "a" / "deep" / "broken").symlink_to("absent")
-    project.configure(tree={"kind": "archive", "source": "tree", **settings})
-    project.build()
-    assert PackedFolder(project.results / "tree").list(recursive=True) == expected.split()
+    for source in (folder, shutil.make_archive(folder, "tar", folder)):
+        assert PackedFolder(build(project, source, **settings)).list(recursive=True) == expected.split()
 
 
 def test_patterns_that_leave_nothing_are_warned_of(project):
@@ -45,10 +47,26 @@ def test_what_a_run_writes_inside_the_source_is_not_packed(project):
     assert members == ["a.txt", "config", "config/config.yaml"]
 
 
-def test_a_file_as_the_source_is_refused(project):
-    project.configure(tree={"kind": "archive", "source": "config/config.yaml"})
-    with pytest.raises(DataError, match="is not a folder"):
+@pytest.mark.parametrize("source", ["data/tree", ["config", "data/tree"], "data/tr*", "link", "data/.store"])
+def test_an_archive_that_would_pack_its_own_output_is_refused_before_anything_is_written(project, source):
+    make_folder(project.folder / "data" / "tree")
+    (project.folder / "data" / ".store").mkdir()
+    (project.folder / "link").symlink_to("data/tree")
+    before = contents_of(project.folder / "data")
+    project.config_file.write_text(f"output_dir: data\ndatasets: {{tree: {{kind: archive, source: {source}}}}}")
+    with pytest.raises(DataError, match="would pack itself"):
         project.build()
+    assert contents_of(project.folder / "data") == before
+
+
+def test_links_that_reach_the_output_do_not_pack_it(project):
+    folder = make_folder(project.folder / "tree", {"a.txt": b"a"}, [])
+    project.configure(tree={"kind": "archive", "source": "tree"})
+    project.build()
+    (folder / "to_folder").symlink_to("../results/tree")
+    (folder / "to_file").symlink_to("../results/tree/tree.ffr")
+    assert project.build() == []
+    assert PackedFolder(project.results / "tree").list() == ["a.txt"]
 
 
 def test_ls_cat_and_extract(project):

@@ -67,6 +67,10 @@ def test_paths_are_taken_as_ffrecord_takes_them(packed):
     assert packed.read("a.txt").tobytes() == b"alpha\n"
 
 
+def test_in_asks_for_a_path(packed):
+    assert [name in packed for name in ("a.txt", Path("a/deep"), "absent", 0)] == [True, True, False, False]
+
+
 def test_a_wrong_path_is_an_ordinary_exception(packed, tmp_path):
     for call, path, error in (
         (packed.read_one, "absent", FileNotFoundError),

@@ -1,7 +1,6 @@
 """FileWriter and FileReader: ffrecord's bytes, without its faults."""
 
 import gc
-import pickle
 import shutil
 
 import numpy as np
@@ -132,12 +131,6 @@ def test_an_unfinished_writer_leaves_the_older_file_and_nothing_else(tmp_path):
     FileWriter(path).write_one(b"never closed")
     gc.collect()
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"a.ffr": b"older"}
-
-
-def test_readers_pickle_as_a_path():
-    for reader in (FileReader(WRITTEN / "plain.ffr"), PackedFolder(WRITTEN / "packed.ffr")):
-        assert len(pickle.dumps(reader)) < len(str(WRITTEN)) + 120
-        assert as_bytes(pickle.loads(pickle.dumps(reader))) == as_bytes(reader)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

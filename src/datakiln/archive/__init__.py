@@ -1,4 +1,4 @@
-"""FFRecord archives: the ffrecord library's classes in pure Python, and `ffrecord://` for iopath and detectron2."""
+"""FFRecord archives: the ffrecord library's classes in pure Python, and `ffrecord://` for iopath and fsspec."""
 
 import lazy_loader
 

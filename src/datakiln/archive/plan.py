@@ -1,28 +1,47 @@
-"""The stages of an archive."""
+"""Plans an archive, which is made by one stage: `pack`."""
 
 from datakiln.archive.format import STORED_ARCHIVE, SUFFIX
 from datakiln.archive.settings import ArchiveSettings
-from datakiln.archive.sources.walk import Folder
-from datakiln.core.errors import DataError
-from datakiln.core.sources import missing_source
+from datakiln.archive.sources.find import find_sources
+from datakiln.archive.sources.patterns import Patterns
+from datakiln.archive.sources.walk import FolderSource
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 
 SETTINGS = ArchiveSettings
 
+# Opening a file on a busy shared file system takes about as long as moving this many bytes.
+_BYTES_PER_OPENING = 500_000
+# Planning does not open zips and tars, so their members are counted as if each took this many compressed bytes.
+_ASSUMED_MEMBER_BYTES = 50_000
+# Decompressing bzip2 twice is about this many times slower than the copying that `Cost` reckons with.
+_DECOMPRESSION_SLOWDOWN = 3
+
 
 def plan(dataset: Dataset[ArchiveSettings]) -> list[Stage]:
     settings = dataset.settings
-    if not settings.source.exists():
-        raise missing_source(f"the source {settings.source} does not exist.")
-    if not settings.source.is_dir():
-        raise DataError(f"{settings.source} is not a folder.\nSet `source` to the folder whose files are to be packed.")
-    if any(folder.exists() and folder.samefile(settings.source) for folder in dataset.own_folders):
-        raise DataError(f"{settings.source} is where runs write.\nMove the files to pack into a folder of their own.")
-    # The patterns act through the list of files, which is in the key. Patterns that select the same files are alike.
-    folder = Folder(settings.source, ".", settings.include, settings.exclude, dataset.own_folders)
-    publishes = {dataset.name + SUFFIX: STORED_ARCHIVE}
-    return [Stage("pack", sources=(folder,), publishes=publishes, cost=_pack_cost, product="archive")]
+    patterns = Patterns(settings.include or (), settings.exclude)
+    published_name = dataset.name + SUFFIX
+    # A link in a source could lead straight to the published archive.
+    archives = [folder / published_name for folder in dataset.own_folders if folder.name == dataset.name]
+    sources = find_sources(settings.source, patterns, [*dataset.own_folders, *archives])
+    only_folders = all(isinstance(source, FolderSource) for source in sources)
+    # On a folder the patterns act through the list of its files, which is in the key. They are left out of the
+    # options there, so that other patterns that select the same files rebuild nothing.
+    pack = Stage(
+        "pack",
+        Patterns() if only_folders else patterns,
+        sources=sources,
+        publishes={published_name: STORED_ARCHIVE},
+        cost=_folder_cost if only_folders and len(sources) == 1 else _merging_cost,
+        product="archive",
+    )
+    return [pack]
 
 
-def _pack_cost(work: Workload) -> Cost:
-    return Cost.of(memory=600 * work.files, traffic=work.size + 500_000 * work.files)
+def _folder_cost(work: Workload) -> Cost:
+    return Cost.of(memory=600 * work.files, traffic=work.size + _BYTES_PER_OPENING * work.files)
+
+
+def _merging_cost(work: Workload) -> Cost:
+    members = work.files + work.size / _ASSUMED_MEMBER_BYTES
+    return Cost.of(memory=1200 * members, traffic=_DECOMPRESSION_SLOWDOWN * work.size + _BYTES_PER_OPENING * work.files)

@@ -1,20 +1,31 @@
 """The settings of `kind: archive`."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from datakiln.core.settings import DatasetSettings, UserPath
 
 
 class ArchiveSettings(DatasetSettings):
-    """A folder of many small files, as one FFRecord file."""
+    """Many small files, from folders, zips or tars, as one FFRecord file."""
 
     kind: Literal["archive"]
-    source: UserPath = Field(description="A folder. Links in it are followed.")
+    source: UserPath | tuple[UserPath, ...] = Field(
+        description="A folder, a zip or a tar (plain, gz, bz2 or xz), or a glob or a list of those. "
+        "Their contents are merged into one tree, and links are followed."
+    )
     include: tuple[str, ...] | None = Field(
         default=None, description="Patterns, as in `.gitignore`, of what to pack. By default, everything."
     )
     exclude: tuple[str, ...] = Field(
         default=(), description="Patterns, as in `.gitignore`, of what to leave out. They win over `include`."
     )
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _refuse_empty_entries(cls, source: Any) -> Any:
+        # As a path, an empty text stands for the whole working folder.
+        if isinstance(source, list) and "" in source:
+            raise ValueError("the list has an empty entry. Remove it, or give it a path")
+        return source

@@ -1,4 +1,4 @@
-"""`datakiln archive ls|cat|extract`."""
+"""`datakiln archive ls|cat|extract`. The readers are imported on use, so that other commands start without NumPy."""
 
 import sys
 from pathlib import Path
@@ -19,7 +19,7 @@ ArchiveFile = Annotated[Path, typer.Argument(metavar="ARCHIVE", help="An .ffr fi
 @app.command()
 def ls(file: ArchiveFile, path: Annotated[str, typer.Argument(help="A folder in the archive.")] = "") -> None:
     """List every member at or below PATH, one to a line. A folder's name ends in a slash."""
-    for name, entry in _open(file).below(path):
+    for name, entry in _open(file).at_or_below(path):
         if name:
             print(name if isinstance(entry, int) else f"{name}/")
 

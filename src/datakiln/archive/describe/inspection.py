@@ -1,76 +1,142 @@
-"""Describing and verifying archives, and folders to pack."""
+"""Describes and verifies archives, and describes the folders, zips and tars that they are packed from."""
 
+import glob
+import math
 import posixpath
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from datakiln.archive.format import SUFFIX, TREE_MAGIC
 from datakiln.archive.read.archive import Archive
 from datakiln.archive.read.records import RecordFile
-from datakiln.archive.sources.walk import Folder
-from datakiln.core.description import Suggestion, Table
+from datakiln.archive.sources.find import file_format
+from datakiln.archive.sources.merge import list_source, merge_sources
+from datakiln.archive.sources.patterns import Patterns
+from datakiln.archive.sources.walk import FolderSource
+from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.manifest import read_manifest
+from datakiln.core.sources import Source
 from datakiln.core.wording import counted, size_text
 
 MOST_ROWS = 15
+# Members are counted by this many leading folders of their paths.
 FOLDER_LEVELS = 2
+
+_DOWNLOAD_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+# The folder in which macOS puts file attributes when it makes a zip.
+_MACOS_ATTRIBUTES = "__MACOSX/"
 
 
 def suggest(source: Path) -> list[Suggestion] | None:
-    return [Suggestion("exclude", [], "patterns as in .gitignore, such as '*.tmp'")] if source.is_dir() else None
+    """Return the settings that pack a folder, a zip, a tar or a glob of zips and tars; otherwise None."""
+    if source.is_dir():
+        if pattern := _pattern_of_downloads(source):
+            comment = "their contents are merged; name the folder to pack them as they are"
+            return [Suggestion("source", pattern, comment), _suggest_exclude([])]
+        return [_suggest_exclude([])]
+    files = [source] if source.exists() else sorted(map(Path, glob.glob(str(source), recursive=True)))
+    return [_suggest_exclude(files)] if files and all(map(file_format, files)) else None
 
 
-def describe(path: Path) -> list[Table] | None:
+def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Suggestion]]]:
+    """Make one dataset of all the zips and tars that lie in one folder, as the parts of a download do."""
+    by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
+    for file in filter(file_format, sources):
+        by_folder[file.absolute().parent].append(file)
+    return [(files, [_suggest_exclude(files)]) for files in by_folder.values() if len(files) > 1]
+
+
+def describe(path: Path) -> list[TextTable] | None:
+    """Describe an FFRecord file, or the archive that a folder, a zip or a tar would give."""
     if path.is_dir():
-        return member_tables((name, size) for name, size, _ in Folder(path, ".").states() if name[-1] != "/")
-    if path.suffix != SUFFIX:
+        states = FolderSource(path, ".").states()
+        return member_tables((state.name, state.size) for state in states if not state.name.endswith("/"))
+    if path.suffix == SUFFIX:
+        records = RecordFile(path)
+        if _holds_a_folder(records):
+            return member_tables(Archive(path).file_sizes())
+        return [TextTable("Records", [("records", f"{records.count:,}"), ("size", size_text(path.stat().st_size))])]
+    if not file_format(path):
         return None
-    records = RecordFile(path)
-    if _holds_a_folder(records):
-        return member_tables(Archive(path).sizes())
-    return [Table("Records", [("records", f"{records.count:,}"), ("size", size_text(path.stat().st_size))])]
+    members = merge_sources([Source(path, path.name)], Patterns(), free_bytes=math.inf)
+    return member_tables((member.name, member.copies[0].size) for member in members if member.copies)
 
 
-def describe_result(folder: Path) -> list[Table]:
-    return member_tables(Archive(folder / (read_manifest(folder).dataset + SUFFIX)).sizes())
+def describe_result(folder: Path) -> list[TextTable]:
+    return member_tables(Archive(folder / (read_manifest(folder).dataset + SUFFIX)).file_sizes())
 
 
 def verify(file: Path) -> str | None:
+    """Check every record of an FFRecord file, and its tree if it has one. Returns None for any other file."""
     if file.suffix != SUFFIX:
         return None
     records = RecordFile(file)
     size = sum(len(chunk) for index in range(records.count) for chunk in records.chunks(index))
     if _holds_a_folder(records):
-        Archive(file)
+        Archive(file)  # Opening it checks the tree.
     return f"{file}: {counted(records.count, 'record')}, {size_text(size)}, all match their checksums."
 
 
-def member_tables(members: Iterable[tuple[str, int]]) -> list[Table]:
-    """Counts and sizes in all, by folder and by type, from each member's path and size."""
-    counts: Counter[tuple[str, str]] = Counter()
-    sizes: Counter[tuple[str, str]] = Counter()
+def member_tables(members: Iterable[tuple[str, int]]) -> list[TextTable]:
+    """Return tables of counts and sizes in all, by folder and by type, given each file's path and size in bytes."""
+    by_folder, by_type = _Totals("folder"), _Totals("type")
     for name, size in members:
-        group = (
-            "/".join(name.split("/")[:-1][:FOLDER_LEVELS]) or "(top)",
-            posixpath.splitext(name)[1].lower() or "(none)",
-        )
-        counts[group] += 1
-        sizes[group] += size
-    tables = [Table("Members", [("files", f"{counts.total():,}"), ("size", size_text(sizes.total()))])]
-    for part, title in enumerate(("folder", "type")):
-        totals: dict[str, tuple[int, int]] = {}
-        for group, count in counts.items():
-            files, size = totals.get(group[part], (0, 0))
-            totals[group[part]] = files + count, size + sizes[group]
-        largest = sorted(totals.items(), key=lambda item: -item[1][1])
-        if rest := [total for _, total in largest[MOST_ROWS:]]:
-            largest[MOST_ROWS:] = [
-                (f"{len(rest):,} more", (sum(each[0] for each in rest), sum(each[1] for each in rest)))
-            ]
-        rows = [(name, f"{files:,}", size_text(size)) for name, (files, size) in largest]
-        tables.append(Table(f"By {title}", rows, (title, "files", "size")))
-    return tables
+        by_folder.add("/".join(name.split("/")[:-1][:FOLDER_LEVELS]) or "(top)", size)
+        by_type.add(posixpath.splitext(name)[1].lower() or "(none)", size)
+    in_all = [("files", f"{by_type.files.total():,}"), ("size", size_text(by_type.sizes.total()))]
+    return [TextTable("Members", in_all), by_folder.table(), by_type.table()]
+
+
+class _Totals:
+    """The number and size of the files in each group, such as each folder."""
+
+    def __init__(self, grouped_by: str) -> None:
+        self._grouped_by = grouped_by
+        self.files: Counter[str] = Counter()
+        self.sizes: Counter[str] = Counter()
+
+    def add(self, group: str, size: int) -> None:
+        self.files[group] += 1
+        self.sizes[group] += size
+
+    def table(self) -> TextTable:
+        """Return a row for each of the largest groups, and one for the rest."""
+        groups = [group for group, _ in self.sizes.most_common()]
+        rows = [self._row(group, [group]) for group in groups[:MOST_ROWS]]
+        if rest := groups[MOST_ROWS:]:
+            rows.append(self._row(f"{len(rest):,} more", rest))
+        return TextTable(f"By {self._grouped_by}", rows, (self._grouped_by, "files", "size"))
+
+    def _row(self, label: str, groups: list[str]) -> tuple[str, str, str]:
+        files, size = sum(self.files[group] for group in groups), sum(self.sizes[group] for group in groups)
+        return label, f"{files:,}", size_text(size)
+
+
+def _suggest_exclude(downloads: Sequence[Path]) -> Suggestion:
+    """Look into the first of the zips and tars, which raises `DataError` if it is not one after all."""
+    patterns = []
+    for file in downloads[:1]:
+        # Listing a whole tar may take minutes, so only the first members are looked at.
+        for listed in islice(list_source(Source(file, file.name)), 100 if file_format(file) == "zip" else 1):
+            if listed.name.startswith(_MACOS_ATTRIBUTES):
+                patterns = [_MACOS_ATTRIBUTES]
+    return Suggestion("exclude", patterns, "patterns as in .gitignore, such as '*.tmp'")
+
+
+def _pattern_of_downloads(folder: Path) -> str | None:
+    """Return a glob such as `*.zip` if the folder holds zips or tars and nothing else, hidden files aside."""
+    suffixes = set()
+    for path in folder.iterdir():
+        if not path.name.startswith("."):
+            suffix = next((each for each in _DOWNLOAD_SUFFIXES if path.name.endswith(each)), None)
+            if not suffix or not path.is_file():
+                return None
+            suffixes.add(suffix)
+    if not suffixes:
+        return None
+    return f"*{suffixes.pop()}" if len(suffixes) == 1 else "*"
 
 
 def _holds_a_folder(records: RecordFile) -> bool:

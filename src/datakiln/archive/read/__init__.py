@@ -1,1 +1,1 @@
-"""What reads archives at training time."""
+"""The classes that read archives at training time."""

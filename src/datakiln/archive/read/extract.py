@@ -1,4 +1,4 @@
-"""Members as real files: in a folder that the user names, or in a cache for programs that need a path."""
+"""Writes members as real files: in a folder that the user names, or in a cache for programs that need a path."""
 
 import os
 import stat
@@ -14,43 +14,55 @@ from datakiln.core.errors import DataError
 
 def extract(archive: Archive, paths: Sequence[str], folder: Path) -> int:
     """Write what lies at `paths` under `folder`, and count the files. Replaces nothing and follows no link there."""
-    entries = {name: entry for path in paths for name, entry in archive.below(path)}
-    needed = {name: entry for name, entry in entries.items() if not _is_there(archive, folder, name, entry)}
+    entries = {name: entry for path in paths for name, entry in archive.at_or_below(path)}
+    needed = {name: entry for name, entry in entries.items() if not _is_extracted(archive, folder, name, entry)}
     folder.mkdir(parents=True, exist_ok=True)
     _write(archive, needed, folder, staging=folder)
     return sum(isinstance(entry, int) for entry in entries.values())
 
 
 def cached_path(archive: Archive, path: str) -> Path:
-    """A copy of the member or folder. Each file appears whole, so workers may ask at once. What vanished returns."""
+    """Return the path of a copy of the member or folder, after writing whatever of it the cache lacks.
+
+    Each file appears whole, so several workers may ask at once.
+    """
     cache = _cache_folder()
     folder = cache / archive.digest
-    entries = dict(archive.below(path))
+    entries = dict(archive.at_or_below(path))
 
     def is_cached(name: str, entry: Tree | int) -> bool:
         copy = folder / name
-        return (
-            copy.is_file() and copy.stat().st_size == archive.records.size(entry)
-            if isinstance(entry, int)
-            else copy.is_dir()
-        )
+        if isinstance(entry, dict):
+            return copy.is_dir()
+        return copy.is_file() and copy.stat().st_size == archive.records.size(entry)
 
     _write(archive, {name: entry for name, entry in entries.items() if not is_cached(name, entry)}, folder, cache)
     return folder / next(iter(entries))
 
 
 def _write(archive: Archive, entries: dict[str, Tree | int], folder: Path, staging: Path) -> None:
+    """Write the entries under `folder`. Files are written in `staging` first, and renamed once they prove whole."""
     require_space(staging, sum(archive.records.size(entry) for entry in entries.values() if isinstance(entry, int)))
     for name, entry in entries.items():
         if isinstance(entry, int):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            archive.copy_member(entry, folder / name, staging)
+            _copy_member(archive, entry, folder / name, staging)
         else:
             (folder / name).mkdir(parents=True, exist_ok=True)
 
 
-def _is_there(archive: Archive, folder: Path, name: str, entry: Tree | int) -> bool:
-    """Whether an earlier extraction left it. Anything else in its place is an error."""
+def _copy_member(archive: Archive, index: int, target: Path, staging: Path) -> None:
+    partial = staging / f".{os.urandom(8).hex()}.partial"
+    try:
+        with partial.open("xb") as file:
+            file.writelines(archive.records.chunks(index))
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _is_extracted(archive: Archive, folder: Path, name: str, entry: Tree | int) -> bool:
+    """Say whether an earlier extraction left this entry in `folder`. Anything else in its place is an error."""
     target = folder / name
     for step in (Path(name), *Path(name).parents):
         if step.parts and (folder / step).is_symlink():
@@ -67,6 +79,7 @@ def _is_there(archive: Archive, folder: Path, name: str, entry: Tree | int) -> b
 
 
 def _cache_folder() -> Path:
+    """Return `$DATAKILN_CACHE`, or else a folder in the temporary directory that no other user can write to."""
     if chosen := os.environ.get("DATAKILN_CACHE"):
         folder = Path(chosen).expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Members by name."""
+"""`PackedFolder`, which reads the members of an archive by their paths."""
 
 import builtins
 import os
@@ -6,30 +6,33 @@ from collections.abc import Iterable, Sequence
 from typing import Self, SupportsIndex, overload
 
 from datakiln.archive.read.reader import FileReader, PathName
-from datakiln.archive.read.records import Record
+from datakiln.archive.read.records import RecordBytes
 from datakiln.archive.read.tree import find, find_folder, find_member, load_tree, walk
+from datakiln.core.readers import Reader
 
 
-class PackedFolder:
+class PackedFolder(Reader):
     """Reads a packed folder. Paths are relative to the folder that was packed; `[i]` is its i-th file."""
+
+    _unpickled = ("structure",)
 
     def __init__(self, ffr_file: PathName | Sequence[PathName], check_data: bool = True) -> None:
         self.reader = FileReader(ffr_file, check_data)
-        last = self.reader[-1].tobytes() if self.reader.n else b""
-        self.structure = load_tree(last, self.reader.n - 1, self.reader.fnames[-1])
+        self._open()
 
     def num_files(self) -> int:
         return self.reader.n - 1
 
-    def read_one(self, path: PathName) -> Record:
+    def read_one(self, path: PathName) -> RecordBytes:
+        """Return a member as a uint8 array of shape (bytes,)."""
         return self.reader.read_one(find_member(self.structure, os.fspath(path)))
 
     @overload
-    def read(self, paths: PathName) -> Record: ...  # type: ignore[overload-overlap]
+    def read(self, paths: PathName) -> RecordBytes: ...  # type: ignore[overload-overlap]
     @overload
-    def read(self, paths: Iterable[PathName]) -> builtins.list[Record]: ...
-    def read(self, paths: PathName | Iterable[PathName]) -> Record | builtins.list[Record]:
-        """Several members, faster from a cold disk than one by one. A single path gives that member alone."""
+    def read(self, paths: Iterable[PathName]) -> builtins.list[RecordBytes]: ...
+    def read(self, paths: PathName | Iterable[PathName]) -> RecordBytes | builtins.list[RecordBytes]:
+        """Return several members, faster from a cold disk than one by one. A single path gives that member alone."""
         if isinstance(paths, str | os.PathLike):
             return self.read_one(paths)
         return self.reader.read(find_member(self.structure, os.fspath(path)) for path in paths)
@@ -37,7 +40,7 @@ class PackedFolder:
     def list(
         self, path: PathName | None = None, list_file: bool = True, list_dir: bool = True, recursive: bool = False
     ) -> builtins.list[str]:
-        """What the folder `path` holds, relative to it, in stored order."""
+        """Return the names of what the folder `path` holds, relative to it, in stored order."""
         folder = find_folder(self.structure, os.fspath(path or ""))
         entries = walk(folder) if recursive else folder.items()
         return [name for name, entry in entries if (list_file if isinstance(entry, int) else list_dir)]
@@ -54,13 +57,16 @@ class PackedFolder:
     def close(self) -> None:
         self.reader.close()
 
+    def __contains__(self, path: object) -> bool:
+        return isinstance(path, str | os.PathLike) and self.exists(path)
+
     def __len__(self) -> int:
         return self.num_files()
 
-    def __getitem__(self, index: SupportsIndex) -> Record:
+    def __getitem__(self, index: SupportsIndex) -> RecordBytes:
         return self.reader.read_one(range(len(self))[index])
 
-    def __getitems__(self, indices: Iterable[SupportsIndex]) -> builtins.list[Record]:
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> builtins.list[RecordBytes]:
         return self.reader.read(range(len(self))[index] for index in indices)
 
     def __enter__(self) -> Self:
@@ -69,5 +75,6 @@ class PackedFolder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type[Self], tuple[builtins.list[str], bool]]:
-        return type(self), (self.reader.fnames, self.reader.check_data)
+    def _open(self) -> None:
+        last = self.reader[-1].tobytes() if self.reader.n else b""
+        self.structure = load_tree(last, self.reader.n - 1, self.reader.fnames[-1])

@@ -1,18 +1,17 @@
-"""`ffrecord://` paths for iopath."""
+"""The iopath handler of `ffrecord://` paths, through which detectron2 reads an archive."""
 
-import errno
 import io
 import os
 import posixpath
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from iopath.common.file_io import PathHandler
 
 from datakiln.archive.read.archive import Archive
 from datakiln.archive.read.extract import cached_path
 from datakiln.archive.read.reader import PathName
-from datakiln.archive.read.tree import absent, find, find_folder, find_member
+from datakiln.archive.read.tree import Tree, find, find_folder, find_member, not_in_archive, read_only
 
 SCHEME = "ffrecord://"
 # What `pathlib.Path` and `os.path.normpath` make of it.
@@ -20,11 +19,22 @@ NORMALIZED_SCHEME = "ffrecord:/"
 
 
 @dataclass(frozen=True)
-class Mount:
+class _Mount:
+    """One archive among those that a handler serves."""
+
     archive: Archive
     prefix: str
     """Where its root appears: empty, or a path that ends in a slash."""
     local_prefix: str
+    """The folder on disk that stands in for `ffrecord://` where no archive holds a path."""
+
+
+class _Found(NamedTuple):
+    """A file or folder that an archive holds, with its path there and its entry in the archive's tree."""
+
+    archive: Archive
+    path: str
+    entry: Tree | int
 
 
 class FFRecordHandler(PathHandler):  # type: ignore[misc]
@@ -40,7 +50,7 @@ class FFRecordHandler(PathHandler):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         name = _name_of(ffr_prefix or "")
-        self._mounts = [Mount(Archive(ffr_file), name and f"{name}/", os.fspath(local_prefix or ""))]
+        self._mounts = [_Mount(Archive(ffr_file), _as_prefix(name), os.fspath(local_prefix or ""))]
 
     def log_event(self, *_: Any, **__: Any) -> None:
         """iopath 0.1.9 prints a traceback for each call unless this is overridden."""
@@ -59,64 +69,65 @@ class FFRecordHandler(PathHandler):  # type: ignore[misc]
         **_: Any,
     ) -> IO[Any]:
         if set(mode) - set("rbt"):
-            raise _read_only(path)
+            raise read_only(path)
         if not (held := self._in_archive(path)):
             return open(self._on_disk(path), mode, buffering, encoding, errors, newline)
-        archive, member = held
-        content = io.BytesIO(archive.records.read(find_member(archive.tree, member)).data)
+        archive, member, _entry = held
+        content = io.BytesIO(archive.records.read_bytes(find_member(archive.tree, member)))
         file = io.BufferedReader(content)
         return file if "b" in mode else io.TextIOWrapper(file, encoding or "utf-8", errors, newline)
 
     def _get_local_path(self, path: str, **_: Any) -> str:
         held = self._in_archive(path)
-        return str(cached_path(*held)) if held else self._on_disk(path)
+        return str(cached_path(held.archive, held.path)) if held else self._on_disk(path)
 
     def _exists(self, path: str, **_: Any) -> bool:
         return self._isfile(path) or self._isdir(path)
 
     def _isfile(self, path: str, **_: Any) -> bool:
         if held := self._in_archive(path):
-            return isinstance(find(held[0].tree, held[1]), int)
+            return isinstance(held.entry, int)
         return any(map(os.path.isfile, self._local_paths(path)))
 
     def _isdir(self, path: str, **_: Any) -> bool:
         if held := self._in_archive(path):
-            return isinstance(find(held[0].tree, held[1]), dict)
+            return isinstance(held.entry, dict)
         return bool(self._mounts_below(path)) or any(map(os.path.isdir, self._local_paths(path)))
 
     def _ls(self, path: str, **_: Any) -> list[str]:
         names = self._mounts_below(path)
         if held := self._in_archive(path):
-            names += find_folder(held[0].tree, held[1])
+            names += find_folder(held.archive.tree, held.path)
         elif not names or any(map(os.path.isdir, self._local_paths(path))):
             names += os.listdir(self._on_disk(path))
         return sorted(set(names))
 
     def _copy(self, src_path: str, dst_path: str, *_: Any, **__: Any) -> bool:
         """iopath calls this only for a copy into the archive. It copies out through `_get_local_path`."""
-        raise _read_only(dst_path)
+        raise read_only(dst_path)
 
     def _copy_from_local(self, local_path: str, dst_path: str, *_: Any, **__: Any) -> None:
-        raise _read_only(dst_path)
+        raise read_only(dst_path)
 
     def _mkdirs(self, path: str, **_: Any) -> None:
-        raise _read_only(path)
+        raise read_only(path)
 
     def _rm(self, path: str, **_: Any) -> None:
-        raise _read_only(path)
+        raise read_only(path)
 
-    def _in_archive(self, path: str) -> tuple[Archive, str] | None:
+    def _in_archive(self, path: str) -> _Found | None:
+        """Look `path` up in the archives, those with the longest prefixes first."""
         name = _name_of(path)
         for mount in self._mounts:
             member = name[len(mount.prefix) :]
-            if f"{name}/".startswith(mount.prefix) and find(mount.archive.tree, member) is not None:
-                return mount.archive, member
+            if f"{name}/".startswith(mount.prefix) and (entry := find(mount.archive.tree, member)) is not None:
+                return _Found(mount.archive, member, entry)
         return None
 
     def _mounts_below(self, path: str) -> list[str]:
-        """The folders that `path` holds by way of longer prefixes."""
+        """Return the folders in `path` that lead to archives: `voc` in the root, given the prefix `voc/2007`."""
         name = _name_of(path)
-        above = name and f"{name}/"
+        above = _as_prefix(name)
         rests = (mount.prefix[len(above) :] for mount in self._mounts if mount.prefix.startswith(above))
         return [rest.partition("/")[0] for rest in rests if rest]
 
@@ -126,26 +137,33 @@ class FFRecordHandler(PathHandler):  # type: ignore[misc]
     def _on_disk(self, path: str) -> str:
         for local in filter(os.path.exists, self._local_paths(path)):
             return local
-        raise absent(path)
+        raise not_in_archive(path)
+
+
+def archive_of(handler: FFRecordHandler) -> Archive:
+    """Return the archive of a handler into which no other has been merged."""
+    [mount] = handler._mounts
+    return mount.archive
 
 
 def merge_handlers(handler: FFRecordHandler, new: FFRecordHandler) -> None:
     """Let `handler` also serve what `new` does, since a path manager keeps one handler for a scheme."""
     [mount] = new._mounts
     for other in handler._mounts:
-        if other.prefix == mount.prefix and other.archive.records.path != mount.archive.records.path:
+        if other.prefix == mount.prefix and other.archive.path != mount.archive.path:
             raise ValueError(
-                f"{SCHEME}{mount.prefix} already serves {other.archive.records.path}. "
-                f"Give {mount.archive.records.path} another `ffr_prefix`."
+                f"{SCHEME}{mount.prefix} already serves {other.archive.path}. "
+                f"Give {mount.archive.path} another `ffr_prefix`."
             )
     kept = [other for other in handler._mounts if other.prefix != mount.prefix]
     handler._mounts = sorted([*kept, mount], key=lambda each: -len(each.prefix))
 
 
+def _as_prefix(name: str) -> str:
+    return f"{name}/" if name else ""
+
+
 def _name_of(path: PathName) -> str:
+    """Return the path without its scheme, in normal form. That of the root is empty."""
     name = posixpath.normpath(os.fspath(path).removeprefix(NORMALIZED_SCHEME).lstrip("/"))
     return "" if name == "." else name
-
-
-def _read_only(path: str) -> OSError:
-    return OSError(errno.EROFS, "An archive is read-only", path)

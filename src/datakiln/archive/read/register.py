@@ -1,4 +1,4 @@
-"""Registering archives with a path manager, in this process and in those that it starts."""
+"""Registers archives with an iopath path manager, in this process and in those that it starts."""
 
 import json
 import os
@@ -8,12 +8,16 @@ from typing import Any
 
 from iopath.common.file_io import g_pathmgr
 
-from datakiln.archive.read.handler import SCHEME, FFRecordHandler, merge_handlers
+from datakiln.archive.read.archive import Archive
+from datakiln.archive.read.handler import SCHEME, FFRecordHandler, archive_of, merge_handlers
 from datakiln.archive.read.reader import PathName
 from datakiln.core.errors import DataError, warn
 
-# A spawned worker starts afresh, so what its parent registered reaches it through this variable.
-_INHERITED = "_DATAKILN_REGISTERED"
+# A spawned worker starts afresh, so what its parent did reaches it through two variables that hold JSON.
+# This one maps each prefix that was registered with detectron2 to the archive's path and the local prefix.
+_REGISTERED = "_DATAKILN_REGISTERED"
+# This one maps each archive's path to the id of the process that first opened it, and the digest that it had.
+_VERSIONS = "_DATAKILN_VERSIONS"
 
 
 def register_ffrecord_handler(
@@ -29,6 +33,7 @@ def register_ffrecord_handler(
     detectron2 with iopath's global one.
     """
     handler = FFRecordHandler(ffr_file, ffr_prefix, local_prefix)
+    _require_parents_version(archive_of(handler))
     if "detectron2.data" in sys.modules and os.environ.get("DETECTRON2_DATASETS") != SCHEME:
         warn("`detectron2.data` was imported first, so its built-in datasets keep their paths. Register before that.")
     manager = path_manager or _default_manager()
@@ -39,11 +44,12 @@ def register_ffrecord_handler(
     os.environ["DETECTRON2_DATASETS"] = SCHEME
     if path_manager is None and manager is not g_pathmgr:
         arguments = [os.path.abspath(ffr_file), os.fspath(local_prefix or "")]
-        os.environ[_INHERITED] = json.dumps(_inherited() | {os.fspath(ffr_prefix or ""): arguments})
+        os.environ[_REGISTERED] = json.dumps(_inherited(_REGISTERED) | {os.fspath(ffr_prefix or ""): arguments})
         os.environ.setdefault("DETECTRON2_ENV_MODULE", "datakiln.archive.detectron2_env")
 
 
 def register_from_environment() -> None:
+    """Register the archives in `DATAKILN_ARCHIVES`, and those that a parent process registered with detectron2."""
     datasets = os.environ.get("DETECTRON2_DATASETS", SCHEME)
     local_prefix = "datasets" if datasets == SCHEME else os.path.expanduser(datasets)
     archives: dict[str, list[str]] = {}
@@ -52,15 +58,28 @@ def register_from_environment() -> None:
         if prefix in archives:
             raise DataError(f"DATAKILN_ARCHIVES has two archives under `{prefix}`.\nGive each a prefix of its own.")
         archives[prefix] = [os.path.expanduser(file), local_prefix]
-    archives |= _inherited()
+    archives |= _inherited(_REGISTERED)
     if not archives:
         raise DataError("DATAKILN_ARCHIVES is not set.\nSet it to the archives, such as coco=results/coco/coco.ffr.")
     for prefix, (file, local) in archives.items():
         register_ffrecord_handler(file, prefix, local)
 
 
-def _inherited() -> dict[str, list[str]]:
-    return dict(json.loads(os.environ.get(_INHERITED, "{}")))
+def _require_parents_version(archive: Archive) -> None:
+    """Keep a worker, which registers by path, from serving other contents than the process that started it."""
+    versions, path = _inherited(_VERSIONS), os.path.abspath(archive.path)
+    opener, digest = versions.get(path, (os.getpid(), ""))
+    if opener == os.getpid():
+        os.environ[_VERSIONS] = json.dumps(versions | {path: [opener, archive.digest]})
+    elif digest != archive.digest:
+        raise DataError(
+            f"{path} was replaced after the process that started this one had registered it.\n"
+            "Start that program again. To rebuild while it trains, give it a copy of the archive."
+        )
+
+
+def _inherited(variable: str) -> dict[str, Any]:
+    return dict(json.loads(os.environ.get(variable, "{}")))
 
 
 def _default_manager() -> Any:

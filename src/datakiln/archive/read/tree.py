@@ -1,4 +1,4 @@
-"""A packed folder's tree: from a name to a member's record number, or to the tree of a folder."""
+"""Loads and searches a packed folder's tree, which the format stores as a pickle in the last record."""
 
 import errno
 import io
@@ -11,11 +11,12 @@ from datakiln.archive.format import MAX_DEPTH, TREE_MAGIC
 from datakiln.core.errors import DataError
 
 Tree = dict[str, "Tree | int"]
+"""A folder: from each name in it to a file's record number, or to the tree of a folder."""
 
-# The opcodes that nested dicts of names and numbers need in any protocol, by the bytes that each takes.
-_FIXED_STEPS = {
-    opcode[0]: step
-    for step, opcodes in {
+# The pickle opcodes of fixed length that nested dicts of names and numbers need, each with its length in bytes.
+_OPCODE_LENGTHS = {
+    opcode[0]: length
+    for length, opcodes in {
         1: (
             *(pickle.MARK, pickle.EMPTY_DICT, pickle.DICT, pickle.EMPTY_TUPLE, pickle.REDUCE),
             *(pickle.STACK_GLOBAL, pickle.MEMOIZE, pickle.SETITEM, pickle.SETITEMS),
@@ -27,11 +28,12 @@ _FIXED_STEPS = {
     }.items()
     for opcode in opcodes
 }
+# The opcodes of protocol 0, whose argument ends with its line.
 _TEXT_OPCODES = pickle.UNICODE + pickle.INT + pickle.GET + pickle.PUT + pickle.GLOBAL
 
 
 def load_tree(record: bytes, members: int, archive: object) -> Tree:
-    """The tree in an archive's last record. It names each of `members` records once, and by a safe name."""
+    """Return the tree in an archive's last record, once it is seen to give each of `members` records one safe name."""
     if not record.startswith(TREE_MAGIC):
         raise DataError(f"{archive} holds records, but no folder.\nRead it with `FileReader`.")
     try:
@@ -39,7 +41,7 @@ def load_tree(record: bytes, members: int, archive: object) -> Tree:
         stream = io.BytesIO(record)
         stream.seek(len(TREE_MAGIC))
         tree: Tree = _TreeUnpickler(stream).load()
-        unnamed = bytearray(b"\1") * members
+        unnamed = bytearray(b"\1") * members  # One flag for each record.
         _check_folder(tree, unnamed, set(), 0)
         if any(unnamed):
             raise ValueError(f"it names {members - sum(unnamed):,} of {members:,} records; are several archives given?")
@@ -52,15 +54,19 @@ class _TreeUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) != ("collections", "OrderedDict"):
             raise ValueError(f"it holds a {module}.{name}, where only names and numbers belong")
-        return dict  # As ordered, and half the size.
+        return dict  # It keeps the order too, in half the memory.
 
 
 def _check_opcodes(data: bytes, at: int) -> None:
-    """Even without a class, a pickle of a few bytes can take gigabytes for its memo, or overflow the stack."""
+    """Refuse the pickle that begins at the byte `at` if it does more than build nested dicts.
+
+    Restricting its classes is not enough: a few bytes can claim gigabytes for the memo, or overflow the stack.
+    `pickletools.genops` could do the stepping, but takes several times as long as loading does.
+    """
     short_name = pickle.SHORT_BINUNICODE[0]
     while True:
-        if step := _FIXED_STEPS.get(opcode := data[at]):
-            at += step
+        if length := _OPCODE_LENGTHS.get(opcode := data[at]):
+            at += length
         elif opcode == short_name:
             at += 2 + data[at + 1]
         elif opcode == pickle.STOP[0]:
@@ -70,6 +76,7 @@ def _check_opcodes(data: bytes, at: int) -> None:
 
 
 def _after_rare_opcode(data: bytes, at: int) -> int:
+    """Return where the opcode at the byte `at` ends, or refuse it. A memo's number may not exceed the data's size."""
     opcode, number = data[at : at + 1], int.from_bytes(data[at + 1 : at + 5], "little")
     if opcode == pickle.BINUNICODE:
         return at + 5 + number
@@ -85,6 +92,7 @@ def _after_rare_opcode(data: bytes, at: int) -> int:
 
 
 def _check_folder(folder: Any, unnamed: bytearray, seen: set[int], depth: int) -> None:
+    """Check a folder and those below it, clear the flag of each record that they name, and add their ids to `seen`."""
     if type(folder) is not dict:
         raise ValueError("it holds something besides names and numbers")
     if id(folder) in seen or depth > MAX_DEPTH:
@@ -95,7 +103,7 @@ def _check_folder(folder: Any, unnamed: bytearray, seen: set[int], depth: int) -
         if type(name) is not str or name in ("", ".", "..") or "/" in name or "\0" in name:
             raise ValueError(f"{name!r:.80} cannot be the name of a member")
         if not name.isascii():
-            os.fsencode(name)
+            os.fsencode(name)  # Raises if no file could have the name.
         if type(entry) is not int:
             _check_folder(entry, unnamed, seen, depth + 1)
         elif 0 <= entry < members and unnamed[entry]:
@@ -105,7 +113,7 @@ def _check_folder(folder: Any, unnamed: bytearray, seen: set[int], depth: int) -
 
 
 def find(tree: Tree, path: str) -> Tree | int | None:
-    """What lies at `path`, in which `.` and spare slashes do not count. A leading slash and `..` never match."""
+    """Return what lies at `path`, if anything. `.` and spare slashes are ignored; `..` and `/a` never match."""
     entry: Tree | int | None = None if path[:1] == "/" else tree
     for part in path.split("/"):
         if part not in ("", "."):
@@ -114,11 +122,12 @@ def find(tree: Tree, path: str) -> Tree | int | None:
 
 
 def find_member(tree: Tree, path: str) -> int:
+    """Return the record number of the file at `path`."""
     entry = find(tree, path)
     if isinstance(entry, int):
         return entry
     if entry is None:
-        raise absent(path)
+        raise not_in_archive(path)
     raise IsADirectoryError(errno.EISDIR, "A folder of the archive, not a file", path)
 
 
@@ -127,16 +136,20 @@ def find_folder(tree: Tree, path: str) -> Tree:
     if isinstance(entry, dict):
         return entry
     if entry is None:
-        raise absent(path)
+        raise not_in_archive(path)
     raise NotADirectoryError(errno.ENOTDIR, "A file of the archive, not a folder", path)
 
 
-def absent(path: str) -> FileNotFoundError:
+def not_in_archive(path: str) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "Not in the archive", path)
 
 
+def read_only(path: str) -> OSError:
+    return OSError(errno.EROFS, "An archive is read-only", path)
+
+
 def walk(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Tree | int]]:
-    """Everything in `tree` with its path, in stored order. A folder precedes what it holds."""
+    """Yield everything in `tree` with its path, in stored order. A folder precedes what it holds."""
     for name, entry in tree.items():
         yield prefix + name, entry
         if isinstance(entry, dict):

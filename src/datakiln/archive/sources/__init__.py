@@ -1,1 +1,1 @@
-"""Where an archive's members come from."""
+"""Where an archive's members come from: folders, zips and tars."""

@@ -1,1 +1,1 @@
-"""Writing an archive."""
+"""The code that writes archives."""

@@ -1,68 +1,88 @@
-"""Packing a folder."""
+"""Packs a folder, or several folders, zips and tars, into one FFRecord file."""
 
 import os
 import pickle
+import shutil
 from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from isal.isal_zlib import crc32
 
 from datakiln.archive.format import TREE_MAGIC, header_size
-from datakiln.archive.sources.walk import Folder, unsteady
+from datakiln.archive.sources.merge import merge_sources
+from datakiln.archive.sources.patterns import Patterns
+from datakiln.archive.sources.walk import FolderSource
+from datakiln.archive.stages.copy_folder import copy_folder
+from datakiln.archive.stages.copy_merged import copy_merged
 from datakiln.archive.stages.writer import archive_path, encode_header
-from datakiln.core.disk import replacing, require_space, start_writeback
+from datakiln.core.disk import replacing, require_space
 from datakiln.core.errors import warn
-from datakiln.core.progress import Progress
-from datakiln.core.sources import FileState, Source
-
-BLOCK_BYTES = 4 << 20
+from datakiln.core.sources import Source
 
 
 def pack_folder(folder: str | os.PathLike[str], out_file: str | os.PathLike[str], verbose: bool = False) -> None:
     """Pack `folder` into `out_file`, which appears whole or not at all. `verbose` prints each member's name."""
     out = archive_path(out_file)
-    states = list(Folder(Path(folder), ".", skipped=(out,) if out.exists() else ()).states())
-    with replacing(out) as partial:
-        _write_archive(Path(folder), states, partial)
+    with replacing(out) as partial_file:
+        names = _pack_one_folder(FolderSource(Path(folder), ".", outputs=(out,) if out.exists() else ()), partial_file)
     if verbose:
-        print(*(state.name for state in states if state.name[-1] != "/"), sep="\n")
+        print(*(name for name in names if not name.endswith("/")), sep="\n")
 
 
-def pack_source(source: Source, out: Path) -> None:
-    states = list(source.states())
-    if all(state.name[-1] == "/" for state in states):
+def pack_sources(sources: Sequence[Source], patterns: Patterns, out: Path) -> None:
+    """Write the archive that unpacking all `sources` into one folder, and then packing that, would give."""
+    if len(sources) == 1 and isinstance(sources[0], FolderSource):
+        names = _pack_one_folder(sources[0], out)
+    else:
+        members = merge_sources(sources, patterns, shutil.disk_usage(out.parent).free)
+        names, files = [member.name for member in members], [member.copies for member in members if member.copies]
+        _write_archive(out, names, [copies[0].size for copies in files], partial(copy_merged, files))
+    if all(name.endswith("/") for name in names):
         warn("the archive holds no files. Check `source`, `include` and `exclude`.")
-    _write_archive(source.path, states, out)
 
 
-def _write_archive(folder: Path, states: Sequence[FileState], out: Path) -> None:
-    members = [state for state in states if state.name[-1] != "/"]
-    tree = _encode_tree(states)
-    sizes = [*(member.size for member in members), len(tree)]
-    require_space(out.parent, header_size(len(sizes)) + sum(sizes))
-    with out.open("wb") as file, ThreadPoolExecutor(1) as writer:
-        file.seek(header_size(len(sizes)))
-        copier = _Copier(file, writer, Progress("packing", sum(sizes)))
-        prefix = os.path.join(folder, "")
-        checksums = array("I", [copier.copy(prefix + name, size, mtime_ns) for name, size, mtime_ns in members])
-        copier.flush()
-        copier.wait()
+def _pack_one_folder(source: FolderSource, out: Path) -> list[str]:
+    """Pack a folder, whose listing is in the archive's order already, and return the names that were packed."""
+    states = list(source.states())
+    names, files = [state.name for state in states], [state for state in states if not state.name.endswith("/")]
+    _write_archive(out, names, [file.size for file in files], partial(copy_folder, source.path, files))
+    return names
+
+
+def _write_archive(
+    out: Path, names: Sequence[str], file_sizes: Sequence[int], copy_files: Callable[[BinaryIO], "array[int]"]
+) -> None:
+    """Write the files' contents, then the tree, and the header last.
+
+    `names` are those of the files and the folders, in order. `copy_files` writes the contents from the current
+    position on, and returns their checksums.
+    """
+    tree = _encode_tree(names)
+    sizes = [*file_sizes, len(tree)]
+    start = header_size(len(sizes))
+    require_space(out.parent, start + sum(sizes))
+    with out.open("wb") as file:
+        file.seek(start)
+        checksums = copy_files(file)
+        file.seek(start + sum(file_sizes))
         file.write(tree)
         checksums.append(crc32(tree))
         file.seek(0)
         file.write(encode_header(checksums, sizes))
 
 
-def _encode_tree(states: Sequence[FileState]) -> bytes:
-    # Pickle spells a name out again only if it is another object, as each slice here is and as ffrecord's names are.
+def _encode_tree(names: Sequence[str]) -> bytes:
+    """Return the archive's last record, which maps each file's name to the number of its record."""
+    # Pickle writes a repeated name out again only if it is another object. ffrecord's names are, and so is each
+    # slice taken here, which keeps the bytes equal to ffrecord's.
     folders: dict[str, OrderedDict[str, Any]] = {"": OrderedDict()}
     index = 0
-    for name, _, _ in states:
-        if name[-1] == "/":
+    for name in names:
+        if name.endswith("/"):
             parent, _, last = name[:-1].rpartition("/")
             folders[parent][last] = folders[name[:-1]] = OrderedDict()
         else:
@@ -70,53 +90,3 @@ def _encode_tree(states: Sequence[FileState]) -> bytes:
             folders[parent][last] = index
             index += 1
     return TREE_MAGIC + pickle.dumps(folders[""], protocol=4)
-
-
-class _Copier:
-    """Reads members straight into a block, so that small ones share a write and a huge one needs no more memory."""
-
-    def __init__(self, out: BinaryIO, writer: Executor, progress: Progress) -> None:
-        self._out, self._writer, self._progress = out, writer, progress
-        self._block, self._spare = memoryview(bytearray(BLOCK_BYTES)), memoryview(bytearray(BLOCK_BYTES))
-        self._writing: Future[None] | None = None
-        self._filled = 0
-
-    def copy(self, path: str, size: int, mtime_ns: int) -> int:
-        """Append the file, which must still be as it was listed, and return its checksum."""
-        try:
-            descriptor = os.open(path, os.O_RDONLY)
-        except FileNotFoundError:
-            raise unsteady(path, "vanished") from None
-        try:
-            checksum, left = 0, size
-            while left:
-                room = self._block[self._filled : self._filled + left]
-                if not (count := os.readv(descriptor, [room])):
-                    break
-                checksum = crc32(room[:count], checksum)
-                left -= count
-                self._filled += count
-                if self._filled == BLOCK_BYTES:
-                    self.flush()
-            status = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        if left or status.st_size != size or status.st_mtime_ns != mtime_ns:
-            raise unsteady(path, "changed")
-        return checksum
-
-    def flush(self) -> None:
-        """Hand the block to the writing thread, and go on in the other once that is written."""
-        self.wait()
-        self._writing = self._writer.submit(self._write, self._block[: self._filled])
-        self._block, self._spare, self._filled = self._spare, self._block, 0
-
-    def wait(self) -> None:
-        if self._writing:
-            self._writing.result()
-
-    def _write(self, block: memoryview) -> None:
-        start = self._out.tell()
-        self._out.write(block)
-        start_writeback(self._out.fileno(), start, len(block))
-        self._progress.advance(len(block))

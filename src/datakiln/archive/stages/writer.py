@@ -1,4 +1,4 @@
-"""Writing an FFRecord file."""
+"""`FileWriter`, which writes an FFRecord file record by record, and the encoding of the file's header."""
 
 import os
 import shutil
@@ -20,6 +20,7 @@ BUFFER_BYTES = 1 << 20
 
 
 def encode_header(checksums: "array[int]", sizes: Iterable[int]) -> bytes:
+    """Return the header for records that have these CRC-32 checksums and these sizes in bytes."""
     offsets, end = array("q"), header_size(len(checksums))
     for size in sizes:
         offsets.append(end)
@@ -29,7 +30,7 @@ def encode_header(checksums: "array[int]", sizes: Iterable[int]) -> bytes:
 
 
 def archive_path(name: str | os.PathLike[str]) -> Path:
-    """The absolute path to write to, once it is known to suit ffrecord and to have a folder."""
+    """Return the absolute path to write to, after checking its suffix and that its folder exists."""
     path = Path(name).absolute()
     if not path.name.endswith(SUFFIX):
         raise ValueError(f"{name}: the name of an FFRecord file must end in {SUFFIX}.")
@@ -50,18 +51,20 @@ class FileWriter:
         self._path = archive_path(fname)
         self._checksums, self._sizes = array("I"), array("q")
         with ExitStack() as stack:
-            self._file = stack.enter_context(stack.enter_context(replacing(self._path)).open("wb", BUFFER_BYTES))
+            partial = stack.enter_context(replacing(self._path))
+            self._file = stack.enter_context(partial.open("wb", BUFFER_BYTES))
             self._records: BinaryIO = self._file
             if n is None:
                 self._records = stack.enter_context(tempfile.TemporaryFile(dir=self._path.parent))
             else:
                 self._file.seek(header_size(n))
-            self._open = stack.pop_all()
-        self._discard = weakref.finalize(self, _discard, self._open, os.getpid())
+            self._open_files = stack.pop_all()
+        # A writer that is never closed removes what it wrote, when it is collected or Python exits.
+        self._discard = weakref.finalize(self, _discard, self._open_files, os.getpid())
 
     @property
     def count(self) -> int:
-        """The records written so far."""
+        """The number of records written so far."""
         return len(self._checksums)
 
     def write_one(self, buffer: Any) -> None:
@@ -83,9 +86,10 @@ class FileWriter:
         self._sizes.append(view.nbytes)
 
     def close(self) -> None:
+        """Write the header, and give the file its name. Closing again does nothing."""
         if not self._discard.detach():
             return
-        with self._open:
+        with self._open_files:
             if self.n is None:
                 self._file.seek(header_size(self.count))
                 self._records.seek(0)
@@ -106,6 +110,6 @@ class FileWriter:
 
 
 def _discard(files: ExitStack, owner: int) -> None:
-    """Leave `files` as after an error, so that nothing is published. A forked child leaves them to its parent."""
+    """Close `files` as after an error, which deletes them. A forked child leaves them to the process `owner`."""
     if os.getpid() == owner:
         files.__exit__(GeneratorExit, GeneratorExit(), None)

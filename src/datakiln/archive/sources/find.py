@@ -1,0 +1,92 @@
+"""Finds the folders, zips and tars that the setting `source` stands for."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from datakiln.archive.sources.patterns import Patterns
+from datakiln.archive.sources.walk import FolderSource
+from datakiln.core.errors import DataError
+from datakiln.core.locations import STORE
+from datakiln.core.sources import Source, missing_source
+
+FileFormat = Literal["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
+
+# Each format's signature, and the offset at which it stands. A tar begins with a member's name, which could look
+# like a signature made of letters, so it is tried before those.
+_SIGNATURES: tuple[tuple[FileFormat, bytes, int], ...] = (
+    ("zip", b"PK\3\4", 0),
+    ("tar", b"ustar", 257),
+    ("zip", b"PK", 0),  # An empty zip, or the first part of a split one.
+    ("tar.gz", b"\x1f\x8b", 0),
+    ("tar.bz2", b"BZh", 0),
+    ("tar.xz", b"\xfd7zXZ\0", 0),
+)
+
+
+def file_format(path: Path) -> FileFormat | None:
+    """Tell a zip or a tar by its first bytes. Any compressed file is taken for a tar until it is read."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(512)
+    for name, signature, offset in _SIGNATURES:
+        if start.startswith(signature, offset):
+            return name
+    # Tars from before POSIX, and empty ones, have no signature.
+    return "tar" if path.suffix.lower() == ".tar" else None
+
+
+def find_sources(setting: Path | Sequence[Path], patterns: Patterns, outputs: Sequence[Path]) -> tuple[Source, ...]:
+    """Return each folder, zip and tar once. `outputs` are the paths that runs write, which are never packed."""
+    entries = [setting] if isinstance(setting, Path) else setting
+    if not entries:
+        raise DataError("`source` is an empty list.\nName a folder, a zip or a tar, or several.")
+    paths = list({path.resolve(): path for entry in entries for path in _expand(entry)}.values())
+    sources: list[Source] = []
+    for path, name in zip(paths, _distinct_names(paths), strict=True):
+        if path.is_dir():
+            _refuse_output(path, outputs)
+            sources.append(FolderSource(path, "." if len(paths) == 1 else name, patterns, tuple(outputs)))
+        elif file_format(path):
+            sources.append(Source(path, name))
+        else:
+            raise DataError(
+                f"{path} is not a folder, a zip or a tar (plain, gz, bz2 or xz).\n"
+                "If it should be one, download it again. Otherwise set `source` to the folder whose files to pack."
+            )
+    return tuple(sources)
+
+
+def _expand(entry: Path) -> list[Path]:
+    """Return the paths that a name or a glob stands for. A name that exists is no glob, even if it holds `[`."""
+    if entry.exists():
+        return [entry]
+    if not glob.has_magic(str(entry)):
+        raise missing_source(f"the source {entry} does not exist.")
+    if not (matches := glob.glob(str(entry), recursive=True)):
+        raise missing_source(f"the source {entry} matches nothing.")
+    return sorted(map(Path, matches))
+
+
+def _refuse_output(folder: Path, outputs: Sequence[Path]) -> None:
+    for output in filter(Path.exists, outputs):
+        if folder.samefile(output) or folder.resolve().is_relative_to((output / STORE).resolve()):
+            raise DataError(
+                f"{folder} is where runs write, so the archive would pack itself.\n"
+                "Move the files to pack into a folder of their own, or change `output_dir`."
+            )
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    """Return the last part of each path, numbered from its second use on: `data.zip`, `data.zip (2)`."""
+    uses: Counter[str] = Counter()
+    names = []
+    for path in paths:
+        name = os.path.basename(os.path.abspath(path))
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return names

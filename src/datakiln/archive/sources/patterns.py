@@ -1,0 +1,38 @@
+"""The settings `include` and `exclude`, which choose an archive's members by their paths."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from datakiln.core.errors import DataError
+
+OR_EXCLUDE = "or leave it out with `exclude`."
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Patterns as in a .gitignore file. The methods take paths inside the archive; a folder's ends in a slash."""
+
+    include: tuple[str, ...] = ()
+    """With no pattern here, everything is included."""
+    exclude: tuple[str, ...] = ()
+
+    def selects(self, path: str) -> bool:
+        """Say whether this file is packed, or this folder is packed even if nothing in it is."""
+        return not self.excludes(path) and (not self.include or _matcher("include", self.include)(path))
+
+    def excludes(self, path: str) -> bool:
+        """Say whether `exclude` matches. Nothing inside an excluded folder is looked at."""
+        return bool(self.exclude) and _matcher("exclude", self.exclude)(path)
+
+
+@cache
+def _matcher(setting: str, patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec  # Most archives have no patterns, and every run imports this module.
+
+    # Git matches nothing with `./train`, by which people mean `/train`.
+    lines = [pattern.removeprefix(".") if pattern.startswith("./") else pattern for pattern in patterns]
+    try:
+        return GitIgnoreSpec.from_lines(lines).match_file
+    except ValueError as error:
+        raise DataError(f"`{setting}`: {error}.\nWrite patterns as in a .gitignore file.") from None
