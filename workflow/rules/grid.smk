@@ -18,7 +18,7 @@ use rule stage as grid_scan with:
 
 
 use rule stage as grid_fit with:
-    """Fit the normalizer on the train years."""
+    """Fit the normalizer on `train`, or take over a saved one."""
     output:
         record_of("grid_fit"),
     threads: 2
@@ -38,6 +38,6 @@ use rule stage as grid_index with:
 
 
 use rule stage as grid_report with:
-    """Draw the target, the channels and the splits."""
+    """Draw the channels, the labels, and the sources and splits in time."""
     output:
         record_of("grid_report"),

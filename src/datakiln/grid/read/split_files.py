@@ -1,6 +1,7 @@
 """Finding a split's files in a result folder, and reading its meta."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
 from datakiln.grid.format import CELLS_FIRST, SUFFIXES, stem_of
+from datakiln.grid.read.patches import SampleShape
 
 # What holds for a result whose meta lacks these keys, as the earliest ones do.
 _META_DEFAULTS = {
@@ -40,15 +42,23 @@ def read_meta(path: Path, without: Collection[str] = ()) -> dict[str, Any]:
     return _META_DEFAULTS | {key: value.item() if value.ndim == 0 else value for key, value in arrays.items()}
 
 
-def patch_size(meta: Mapping[str, Any]) -> tuple[int, int]:
-    """Return the rows and the columns of a patch."""
+def sample_shape(meta: Mapping[str, Any]) -> SampleShape:
     rows, columns = np.broadcast_to(meta["patch"], 2).tolist()
-    return rows, columns
+    leads = tuple(map(int, meta["lead"]))
+    return SampleShape(
+        rows, columns, meta["window"], meta["add_history_target"], meta["target_count"], leads, meta["wrap"]
+    )
 
 
 def labels_per_sample(meta: Mapping[str, Any]) -> int:
     """Return the number of values in a sample's `y`."""
-    return math.prod(patch_size(meta)) * max(1, len(meta["lead"])) * int(meta["target_count"])
+    return math.prod(sample_shape(meta).labels)
+
+
+def date_of(text: str) -> list[int]:
+    """Return the year, month, day and hour at which one of a meta's `times`, such as "2004-07", begins."""
+    parts = [int(part) for part in re.split("[-T]", text)]
+    return parts + [0, 1, 1, 0][len(parts) :]
 
 
 def unit_of_channel(meta: Mapping[str, Any], position: int) -> str:

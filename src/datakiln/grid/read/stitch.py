@@ -1,13 +1,12 @@
 """From predicted patches back to maps."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from datakiln.grid.read.dataset import PatchDataset, description_of, starts_of
-from datakiln.grid.read.split_files import unit_of_channel
+from datakiln.grid.read.split_files import date_of, unit_of_channel
 from datakiln.grid.scaling import climatology_slots, denormalized
 
 if TYPE_CHECKING:
@@ -88,18 +87,13 @@ class Stitcher:
         means[..., self._split.meta["land"]] = np.nan
         values = denormalized(fit, fit.targets[position], means)
         if (climatology := self._split.maps.climatologies.get(fit.targets[position])) is not None:
-            _, month, _, hour = np.array(self._dates()).T
+            _, month, _, hour = np.array([date_of(text) for text in self._times]).T
             values += climatology[climatology_slots(fit.time_step, {"month": month, "hour": hour})][:, None]
         return values
-
-    def _dates(self) -> list[list[int]]:
-        """Return the year, month, day and hour at which each step begins."""
-        given = ([int(part) for part in re.split("[-T]", text)] for text in self._times)
-        return [parts + [0, 1, 1, 0][len(parts) :] for parts in given]
 
     def _datetimes(self) -> Any:
         if (calendar := self._split.meta["calendar"]) == "standard":
             return self._times.astype("datetime64[s]")
         import cftime
 
-        return [cftime.datetime(*date, calendar=calendar) for date in self._dates()]
+        return [cftime.datetime(*date_of(text), calendar=calendar) for text in self._times]

@@ -1,0 +1,71 @@
+"""The report's time line, on which the sources and the splits lie side by side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from datakiln.core.report import Picture, new_figure, picture_of
+from datakiln.grid.read.split_files import date_of
+from datakiln.grid.stages.options import ReportDetails
+from datakiln.grid.timeline import HOUR, Timeline, seconds_of
+
+SOURCE = "#5b6770"
+BAR = 0.7
+MOST_TICKS = 7
+
+
+def timeline_picture(metas: Mapping[str, Mapping[str, Any]], details: ReportDetails | None) -> Picture:
+    """Draw a bar for each source, if they are known, and for each split. `metas` are the splits' metas."""
+    some = next(iter(metas.values()))
+    timeline = Timeline(some["time_step"], some["calendar"])
+    starts = {split: _step_of(timeline, meta["times"][0]) for split, meta in metas.items()}
+    coverage = details.coverage if details else {}
+    timings = {channel.source: channel.timing for channel in details.layout.channels} if details else {}
+    ends = [step for runs in coverage.values() for run in runs for step in run]
+    ends += [starts[split] + length for split, meta in metas.items() for length in (0, len(meta["times"]))]
+    first, stop = min(ends), max(ends)
+
+    names = [*(source or "source" for source in timings), *metas]
+    figure = new_figure(7.5, 0.7 + 0.3 * len(names))
+    axes = figure.add_subplot(yticks=range(len(names)), yticklabels=[f"{name:.20}" for name in names])
+
+    def draw(row: int, runs: Any, color: str, alpha: float = 1) -> None:
+        # The outline keeps a run of one step visible among thousands.
+        bars = [(begin, end - begin) for begin, end in runs if end > begin]
+        axes.broken_barh(bars, (row - BAR / 2, BAR), color=color, alpha=alpha, linewidth=0.4 if alpha == 1 else 0)
+
+    for row, (source, timing) in enumerate(timings.items()):
+        if source in coverage:
+            draw(row, coverage[source], SOURCE)
+        else:
+            draw(row, [(first, stop)], SOURCE, alpha=0.2)
+            axes.text((first + stop) / 2, row, timing, ha="center", va="center", fontsize=8)
+    for number, (split, meta) in enumerate(metas.items()):
+        row, start, color = len(timings) + number, starts[split], f"C{number % 10}"
+        draw(row, [(start, start + meta["first_label"])], color, alpha=0.3)
+        draw(row, [(start + meta["first_label"], start + len(meta["times"]))], color)
+        draw(row, start + np.flatnonzero(np.diff(meta["absent"], prepend=False, append=False)).reshape(-1, 2), "black")
+    axes.invert_yaxis()
+    axes.set_xticks(*_ticks(timeline, first, stop))
+    of_sources = "A source's bar is where it has records. " * bool(timings)
+    return picture_of(figure, f"{of_sources}A split's pale steps are inputs only, and its black ones are gaps.")
+
+
+def _step_of(timeline: Timeline, text: str) -> int:
+    year, month, day, hour = date_of(text)
+    return int(timeline.steps_at(seconds_of(timeline.calendar, year, month, day, hour * HOUR)))
+
+
+def _ticks(timeline: Timeline, first: int, stop: int) -> tuple[list[int], list[str]]:
+    """Return steps and their labels, at the starts of years, or else of months or of days, if there are a few."""
+    for unit in (Timeline("year", timeline.calendar), Timeline("month", timeline.calendar), timeline):
+        low, high = unit.steps_at(timeline.starts([first, stop - 1])).tolist()
+        locator = MaxNLocator(MOST_TICKS if unit.step in ("year", "month") else 4, integer=True, steps=[1, 2, 4, 5, 10])
+        chosen = np.unique(np.clip(locator.tick_values(low, high), low, high + 1).astype(int))
+        steps = timeline.steps_at(unit.starts(chosen))
+        inside = (steps >= first) & (steps <= stop) & np.isin(chosen, locator.tick_values(low, high))
+        if inside.sum() >= 2 or unit.step == timeline.step:
+            break
+    return steps[inside].tolist(), unit.texts(chosen[inside])
