@@ -84,7 +84,7 @@ def assert_labels_stitch_back(dataset, plain, world, has_units):
         expected = np.where(np.isnan(plain.labels[own, ..., position]), np.nan, world[target][own])
         for lead in plain.leads:
             found = (maps[target].sel(lead=lead) if lead else maps[target]).to_numpy()
-            # A sample has all its labels in the split, so each lead misses the steps that the others would leave it for.
+            # All of a sample's labels lie in the split, so a lead does not reach every step.
             covered = slice(lead - min(plain.leads), len(own) - (max(plain.leads) - lead))
             assert np.isnan(np.delete(found, covered, axis=0)).all()
             if settings["stride"] == 3:  # Small patches then leave cells between them.

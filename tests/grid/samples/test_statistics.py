@@ -45,18 +45,14 @@ def test_the_mean_and_the_deviation_are_scikit_learns_however_the_values_are_div
 
 
 @pytest.mark.parametrize("scaler", SCALERS)
-def test_memory_does_not_grow_with_the_number_of_values(scaler):
-    def peak(steps):
-        tracemalloc.start()
-        statistics_of(
-            lambda: (np.random.default_rng(step).random(50_000) for step in range(steps)),
-            scaler,
-            held_as="f8",
-            precision="f8",
-        )
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
+def test_80_mb_of_values_are_fitted_in_a_tenth_of_that(scaler):
+    def pieces():
+        return (np.random.default_rng(step).random(50_000) for step in range(200))
 
+    tracemalloc.start()
     with mock.patch.object(selection, "SAMPLE_BYTES", 1 << 21):
-        assert peak(200) < 1.2 * peak(20)
+        found = statistics_of(pieces, scaler, held_as="f8", precision="f8")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6
+    assert found.spread == pytest.approx({"robust": 0.5, "standard": 12**-0.5, "minmax": 1}[scaler], rel=2e-3)

@@ -125,7 +125,7 @@ class PlainSamples:
         """Make `seen`, which is every channel as a model may see it, and `labels`, which has the held-out cells too."""
         shape, times = self.source["sst"].shape, self.times
         at = {name: getattr(times, name).to_numpy()[:, None, None] for name in ("year", "month", "day", "hour")}
-        at |= {"day_of_year": times.dayofyear.to_numpy()[:, None, None]}
+        at |= {"day_of_year": times.day_of_year.to_numpy()[:, None, None]}
         at |= {"latitude": LATITUDE[:, None], "longitude": LONGITUDE}
         hidden = {
             name: np.where(self.held_out & (name in self.targets), np.nan, each) for name, each in self.source.items()

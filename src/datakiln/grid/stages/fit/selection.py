@@ -115,10 +115,12 @@ class _Interval:
         """Return two of the sorted sample's values, between which that quantile of all values most likely lies."""
         sample = self.inside.values
         margin = math.ceil(STANDARD_ERRORS * math.sqrt(len(sample)) / 2)
-        lower, upper = int(share * len(sample)) - margin, int(share * len(sample)) + margin
-        return float(sample[lower] if lower >= 0 else self._low), float(
-            sample[upper] if upper < len(sample) else self._high
-        )
+        # Rounding to whole margins lets neighbouring ranks share one interval.
+        margins = int(share * len(sample)) // margin
+        lower, upper = (margins - 1) * margin, (margins + 2) * margin
+        low = sample[lower] if lower >= 0 else self._low
+        high = sample[upper] if upper < len(sample) else self._high
+        return float(low), float(high)
 
 
 def _select(values: NDArray[Any], ranks: Sequence[int]) -> list[float]:
