@@ -22,6 +22,10 @@ class RectilinearGrid:
     longitude_bounds: Bounds | None = None
     """Each cell's western and eastern edge, if the file states them. They lie on either side of its centre."""
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.latitude), len(self.longitude)
+
 
 @dataclass(frozen=True)
 class CurvilinearGrid:
@@ -74,6 +78,11 @@ class RecordTimes:
     """Why the records have no dates, and the remedy. `time: climatology` and a dated file name can do without them."""
     cycle: tuple[float, ...] | None = None
     """With `problem`: the raw values of the axis, such as the months 1 to 12, by which a climatology is ordered."""
+    by_level: tuple[str, tuple["RecordTimes", ...]] | None = None
+    """For forecasts that overlap: the dimension of lead times, and the times at each position along it.
+
+    That dimension is among `Variable.levels`. The other fields are those of position 0.
+    """
 
 
 @dataclass(frozen=True)
