@@ -1,19 +1,21 @@
 """Blocks: what a load writes and what the fit and the cubes read, whatever the format of the source was.
 
-A block holds one source's channels for a year or a month, on the dataset's grid, in physical units:
+A block holds one channel for a year or a month, on the dataset's grid, in physical units. For a source's n-th channel:
 
-    <period>.json        the block's time step, and for each channel the row that holds each step
-    <period>.<n>.npy     the source's n-th channel: float32, (row, latitude, longitude), or (row, 1, 1) for a series
+    <period>.<n>.npy     float32 (row, latitude, longitude), or (row, 1, 1) for a series; for points, `OBSERVED_CELL`s
+    <period>.<n>.json    the block's time step, and the row that holds each step
+    <period>.findings    what the load noticed about the source's values
 
 `<period>` is `2013` or `2013-07`, or `undated` for what is static or repeats every year. A block holds nothing that
 depends on other periods, so it stays the same, byte for byte, when its source grows.
 """
 
 import json
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +23,13 @@ from numpy.typing import NDArray
 from datakiln.core.errors import warn
 from datakiln.core.wording import counted
 from datakiln.grid.format import TimeStep
+from datakiln.grid.stages.load.findings import LoadFindings, warn_of_findings
+from datakiln.grid.stages.load.options import Timing
 from datakiln.grid.timeline import Integers, Timeline
 
 UNDATED = "undated"
-CLIMATOLOGY_CALENDAR = "all_leap"
-"""A climatology's steps are those of the year 0 in this calendar, which has every date that a dataset can ask for."""
+OBSERVED_CELL = np.dtype([("place", "<i8"), ("value", "<f4")])
+"""Points fill few cells, so only those are stored. `place` is the position in (row, latitude, longitude), ascending."""
 RUNS_NAMED = 4
 
 
@@ -36,7 +40,7 @@ class LoadedChannel:
     """Empty if the source states none, or the channel is an expression."""
     source: str
     """The name of its source; empty under the setting `source`."""
-    timing: Literal["dated", "points", "static", "climatology"]
+    timing: Timing
     is_series: bool = False
     """Whether it is the same in every cell. It then observes no cell, and says nothing of where the land is."""
     optional: bool = False
@@ -60,20 +64,16 @@ class BlockLayout:
 
 @dataclass(frozen=True)
 class BlockIndex:
-    """The content of `<period>.json`."""
+    """The content of `<period>.<n>.json`."""
 
-    source: str
+    channel: str
     time_step: TimeStep
     """The dataset's, or a longer one whose values hold for each of the dataset's steps inside it."""
     calendar: str
     first_step: int
-    rows: dict[str, list[int]]
-    """By channel, the row of each step from `first_step` on; -1 for a step without records."""
-    files: dict[str, str]
-    """By channel, the name of its array."""
-
-    def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self)), encoding="ascii")
+    """A climatology's steps are those of the year 0."""
+    rows: list[int]
+    """The row of each step from `first_step` on; -1 for a step without records."""
 
 
 class Blocks:
@@ -83,23 +83,38 @@ class Blocks:
         """`inputs` are the folders of a job's needs, by label, and include the loads that cover `period`."""
         self.layout, self.timeline = layout, layout.timeline
         self.channels = {channel.name: channel for channel in layout.channels}
+        prefixes = tuple(block_prefixes(self.timeline, period))
+        loads = (folder for label, folder in inputs.items() if label.startswith("load-"))
+        self._files = sorted(path for folder in loads for path in folder.iterdir() if path.name.startswith(prefixes))
         self._blocks: dict[str, list[tuple[Path, BlockIndex]]] = {name: [] for name in self.channels}
-        for folder in (folder for label, folder in inputs.items() if label.startswith("load-")):
-            for prefix in block_prefixes(self.timeline, period):
-                for path in sorted(folder.glob(f"{prefix}*json")):
-                    index = BlockIndex(**json.loads(path.read_bytes()))
-                    for name, file in index.files.items():
-                        self._blocks[name].append((folder / file, index))
+        for path in (each for each in self._files if each.suffix == ".json"):
+            index = BlockIndex(**json.loads(path.read_bytes()))
+            self._blocks[index.channel].append((path.with_suffix(".npy"), index))
 
     def read(self, channel: str, steps: range, latitudes: slice = slice(None)) -> NDArray[np.float32]:
         """Return a new (step, latitude, longitude) array in physical units, with NaN for what is missing."""
-        shape = (len(steps), len(self.layout.latitude[latitudes]), len(self.layout.longitude))
-        values = np.full(shape, np.nan, np.float32)
+        band = range(len(self.layout.latitude))[latitudes]
+        values = np.full((len(steps), len(band), len(self.layout.longitude)), np.nan, np.float32)
         for file, positions, rows in self._rows(channel, steps):
             # The map is dropped at once, so its pages do not pile up in the job's memory.
             stored = np.load(file, mmap_mode="r")
-            values[positions] = stored[rows, slice(None) if self.channels[channel].is_series else latitudes]
+            if stored.dtype == OBSERVED_CELL:
+                self._scatter(stored, rows, band, values, positions)
+            else:
+                values[positions] = stored[rows, slice(None) if self.channels[channel].is_series else latitudes]
         return values
+
+    def _scatter(
+        self, cells: NDArray[Any], rows: Integers, band: range, values: NDArray[np.float32], positions: NDArray[np.intp]
+    ) -> None:
+        """Put the observed cells of some rows, within a band of latitudes, at `positions` of `values`."""
+        height, width = len(self.layout.latitude), len(self.layout.longitude)
+        places = cells["place"]
+        for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
+            first, stop = (bisect_left(places, (row * height + edge) * width) for edge in (band.start, band.stop))
+            latitude, longitude = np.divmod(places[first:stop] - (row * height + band.start) * width, width)
+            chosen = latitude % band.step == 0
+            values[position, latitude[chosen] // band.step, longitude[chosen]] = cells["value"][first:stop][chosen]
 
     def has_records(self, channel: str, steps: range) -> NDArray[np.bool_]:
         """Return, for each step, whether the channel's source has a record there, be it all missing values."""
@@ -109,10 +124,11 @@ class Blocks:
         return found
 
     def gaps(self, steps: range, used: Collection[str], targets: Collection[str], split: str) -> NDArray[np.bool_]:
-        """Return which steps no window may touch, and warn of each step that a source lacks.
+        """Return which steps no window may touch, and warn of those and of what the loads noticed.
 
         `used` are the loaded channels that the cube is made from, and `targets` those of them that are labels.
         """
+        warn_of_findings(LoadFindings.read(path) for path in self._files if path.suffix == ".findings")
         dated = [channel for channel in self.layout.channels if channel.timing in ("dated", "points")]
         held = {channel.name: self.has_records(channel.name, steps) for channel in dated}
         gaps = ~np.logical_or.reduce(list(held.values())) if held else np.zeros(len(steps), bool)
@@ -171,7 +187,7 @@ class Blocks:
         for file, index in self._blocks[channel]:
             if own_steps is None:
                 own_steps = self._as_steps_of(index, wanted, timing)
-            rows, offsets = index.rows[channel], own_steps - index.first_step
+            rows, offsets = index.rows, own_steps - index.first_step
             inside = np.flatnonzero((offsets >= 0) & (offsets < len(rows)))
             if len(inside) and (present := (found := np.array(rows)[offsets[inside]]) >= 0).any():
                 yield file, inside[present], found[present]

@@ -1,0 +1,93 @@
+"""Dividing a source's work into parts, each a job. A part's bounds follow the calendar, so new files move none."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from datakiln.grid.sources.files import ARRAY_FORMATS
+from datakiln.grid.stages.load.blocks import UNDATED
+from datakiln.grid.stages.load.options import Schedule
+from datakiln.grid.stages.load.planning.loads import PlannedPart
+from datakiln.grid.stages.load.planning.source import CatalogedSource
+from datakiln.grid.stages.load.planning.times.timetable import Timetable
+from datakiln.grid.timeline import Integers, Timeline
+
+# A year of daily quarter-degree maps has 0.4 billion values, and decodes in a few seconds. An hourly one has 9.
+MOST_VALUES_IN_A_YEAR = 1e9
+
+
+def period_names(timeline: Timeline, steps: Integers, *, by_month: bool) -> list[str]:
+    """Return the name of the block that holds each step."""
+    periods = Timeline("month" if by_month and timeline.step != "year" else "year", timeline.calendar)
+    distinct, inverse = np.unique(periods.steps_at(timeline.starts(steps)), return_inverse=True)
+    names: list[str] = np.array(periods.texts(distinct))[inverse].tolist()
+    return names
+
+
+def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], values_per_year: float) -> list[PlannedPart]:
+    """Return the parts of a source of maps or series. `timetables` are those of its channels, in order."""
+    alike: dict[bytes, list[int]] = defaultdict(list)
+    for number, table in enumerate(timetables):
+        arrays = (table.steps, table.weights, table.files, table.positions)
+        alike[b"".join([f"{table.timing} {table.timeline}".encode(), *(each.tobytes() for each in arrays)])].append(
+            number
+        )
+    schedules: dict[str, list[Schedule]] = defaultdict(list)
+    for channels in alike.values():
+        table = timetables[channels[0]]
+        names = [UNDATED] * len(table.steps)
+        if table.timing == "dated":
+            names = period_names(table.timeline, table.steps, by_month=values_per_year > MOST_VALUES_IN_A_YEAR)
+        starts = np.unique(names, return_index=True)[1].tolist()
+        for start, stop in zip(starts, [*starts[1:], len(names)], strict=True):
+            steps, weights = (tuple(each[start:stop].tolist()) for each in (table.steps, table.weights))
+            files, records = (
+                tuple(map(tuple, each[:, start:stop].tolist())) for each in (table.files, table.positions)
+            )
+            schedules[names[start]].append(Schedule(names[start], tuple(channels), steps, weights, files, records))
+    files_of = {name: {file for each in own for row in each.files for file in row} for name, own in schedules.items()}
+    tables = {number for number, file in enumerate(source.files) if file.kind.format not in ARRAY_FORMATS}
+    parts = []
+    for periods, numbers in _grouped(files_of, tables):
+        position = {number: position for position, number in enumerate(numbers)}
+        own = (
+            replace(each, files=tuple(tuple(position[file] for file in row) for row in each.files))
+            for period in periods
+            for each in schedules[period]
+        )
+        parts.append(PlannedPart(periods, tuple(source.files[number].path for number in numbers), tuple(own)))
+    return parts
+
+
+def point_parts(
+    source: CatalogedSource, periods_of: Mapping[int, Iterable[str]], times: Mapping[int, int]
+) -> list[PlannedPart]:
+    """Return the parts of a source of points, from each file's periods and the `times` that names give some files."""
+    files_of: dict[str, set[int]] = defaultdict(set)
+    for number, periods in periods_of.items():
+        for period in periods:
+            files_of[period].add(number)
+    return [
+        PlannedPart(periods, tuple(source.files[each].path for each in numbers), (), tuple(map(times.get, numbers)))
+        for periods, numbers in _grouped(files_of, set(periods_of))
+    ]
+
+
+def _grouped(files_of: Mapping[str, set[int]], read_whole: set[int]) -> list[tuple[tuple[str, ...], list[int]]]:
+    """Return the periods and the files of each part.
+
+    A file in `read_whole` costs as much for one period as for all, so the periods that it holds make one part. One
+    that only reaches into a second period, as a cruise over New Year does, is read twice instead.
+    """
+    periods_of: dict[int, set[str]] = defaultdict(set)
+    for period, numbers in files_of.items():
+        for number in numbers & read_whole:
+            periods_of[number].add(period)
+    groups = {period: {period} for period in files_of}
+    for periods in (each for each in periods_of.values() if len(each) > 2):
+        joined = set().union(*(groups[period] for period in periods))
+        groups |= dict.fromkeys(joined, joined)
+    distinct = sorted({tuple(sorted(group)) for group in groups.values()})
+    return [(periods, sorted(set().union(*(files_of[period] for period in periods)))) for periods in distinct]
