@@ -1,6 +1,7 @@
 """A working folder with one small dataset of each kind, for tests of reruns."""
 
 import copy
+import json
 import os
 import shutil
 import subprocess
@@ -76,13 +77,14 @@ class Lab(Project):
         return {record: record.stat().st_mtime_ns for record in records if record.parent.suffix != ".partial"}
 
     def rerun(self, *arguments):
-        """Run the real workflow, and return the stages that it ran, as `<dataset>/<label>`."""
+        """Run the real workflow, and return the stages that it computed, as `<dataset>/<label>`."""
         before = self.records()
         self.output = self.snakemake(*arguments).stdout
         return self.built_since(before)
 
     def built_since(self, before):
         new = [record.parent for record, when in self.records().items() if before.get(record) != when]
+        new = [entry for entry in new if not json.loads((entry / ".record.json").read_text()).get("linked")]
         return {f"{entry.parent.name}/{entry.name.partition('_')[2].rpartition('-')[0]}" for entry in new}
 
     def assert_idle(self):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -13,9 +14,9 @@ import yaml
 from datakiln.core.errors import DataError
 from datakiln.pipeline.config.files import gather_config
 from datakiln.pipeline.config.validation import validate_config
+from datakiln.pipeline.plans import make_plans
 from datakiln.pipeline.run.commands import publish_command, select_command, stage_command
-from datakiln.pipeline.snakemake import make_plans
-from datakiln.pipeline.store.audit import audit, withdraw_damage
+from datakiln.pipeline.store.audit import apply_audit, audit
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 EXAMPLE = REPOSITORY / "resources" / "example"
@@ -46,17 +47,27 @@ class Project:
         return make_plans(validate_config(gather_config([])))
 
     def build(self, threads=2):
-        """Run the rules' own commands in this process, without Snakemake's start-up. Returns the stages that ran."""
-        ran = []
+        """Run the rules' own commands in this process, without Snakemake. Returns the stages that were computed."""
+        computed, done = [], set()
+
+        def bring_up_to_date(plan):
+            if plan in done:
+                return
+            done.add(plan)
+            found = audit(plan)
+            apply_audit(plan, found)
+            for stage in found.to_run:
+                for lender, _ in (loan.maker for loan in plan.loans(stage) if loan.maker):
+                    bring_up_to_date(lender)
+                run_script([*stage_command(plan, stage), "--threads", str(threads)])
+                computed.extend([] if plan.entry(stage).record().linked else [f"{plan.name}/{stage.label}"])
+            run_script(select_command(plan))
+            run_script(publish_command(plan))
+
         with contextlib.chdir(self.folder):
-            for name, plan in self.plans().items():
-                withdraw_damage(plan)
-                for stage in audit(plan).to_run:
-                    run_script([*stage_command(plan, stage), "--threads", str(threads)])
-                    ran.append(f"{name}/{stage.label}")
-                run_script(select_command(plan))
-                run_script(publish_command(plan))
-        return ran
+            for plan in self.plans().values():
+                bring_up_to_date(plan)
+        return computed
 
     def snakemake_command(self, *arguments):
         cores = [] if "--profile" in arguments else ["--cores", "16"]
@@ -91,7 +102,7 @@ class Project:
 
 def run_script(command):
     """Raises what made the script fail: a `DataError` with the message that a user sees, or the fault itself."""
-    with mock.patch.object(sys, "argv", [*command[1:], "--log", "logs/build.log"]):
+    with mock.patch.object(sys, "argv", [*command[1:], "--log", "logs/build.log"]), mock.patch.dict(os.environ):
         try:
             runpy.run_path(command[1], run_name="__main__")
         except SystemExit as failure:

@@ -8,12 +8,15 @@ FAULT=nolink  makes hard links fail, as on a file system without them
 
 import errno
 import os
+import re
 import signal
 import sys
 import time
 from pathlib import Path
 
 SCRIPT = Path(sys.orig_argv[1] if len(sys.orig_argv) > 1 else "")
+if SCRIPT.name == "run_stage.py":
+    SCRIPT = SCRIPT.with_name(re.match(r"\w+", Path(sys.orig_argv[2]).name)[0] + ".py")
 FAULT, FILE = os.environ.get("FAULT"), Path(os.environ.get("FAULT_FILE", ""))
 links = []
 

@@ -114,7 +114,7 @@ def test_a_source_that_changes_during_a_job_fails_it(lab):
     lab.write_sea(seed=1)
     lab.inject("touch", lab.data / "sea.feather")
     output = lab.snakemake(check=False).stdout
-    assert "sea: the config or the source changed after this job was planned" in output
+    assert "sea: the source changed after this job was planned" in output
     assert lab.published() == before
     lab.env = None
     assert lab.rerun() == {"sea/scan", "sea/fit"} | CUBES | INDEXES
@@ -135,7 +135,7 @@ def test_a_failed_stage_shows_its_error_and_keeps_the_earlier_results_and_retrie
     before = lab.published()
     os.truncate(lab.data / "flow" / "test.tfrecord", 5000)
     output = lab.snakemake("--retries", "2", check=False).stdout
-    assert len(re.findall(r"^flow: .*test\.tfrecord", output, re.MULTILINE)) == 4  # Three attempts and the summary.
+    assert len(re.findall(r"^flow: .*test\.tfrecord", output, re.MULTILINE)) == 1
     assert "Traceback" not in output
     assert lab.published() == before
     log = max(lab.folder.glob("logs/flow/convert-test-*.log"), key=os.path.getmtime).read_text()

@@ -2,12 +2,13 @@ import itertools
 
 import pytest
 
-from datakiln.pipeline.store import code
+from datakiln.pipeline.store.code import CodeKeys
 
 SCRIPT = '''
 """Doc."""
 from typing import TYPE_CHECKING
 from datakiln.used import value
+import datakiln.pipeline.frame
 if TYPE_CHECKING:
     import datakiln.typed
 '''
@@ -17,12 +18,18 @@ MODULES = {
     "deep/inner.py": "LIMIT = 1\n",
     "deep/inner.html.j2": "<p>",
     "typed.py": "",
+    "pipeline/frame.py": "",
+    "far/__init__.py": "",
+    "far/away.py": "",
+    "lazy/__init__.py": "",
+    "lazy/__init__.pyi": "from ..far.away import Thing\nfrom .other import Other\n",
+    "lazy/other.py": "",
     "unused.py": "",
 }
 
 
 @pytest.fixture
-def digest(tmp_path, monkeypatch):
+def digest(tmp_path):
     installs = itertools.count()
 
     def of(changed):
@@ -30,12 +37,12 @@ def digest(tmp_path, monkeypatch):
         for name, text in ({"../script.py": SCRIPT} | MODULES | changed).items():
             (package / name).parent.mkdir(parents=True, exist_ok=True)
             (package / name).write_text(text)
-        monkeypatch.setattr(code, "PACKAGE", package)
-        code._file_at.cache_clear()
-        return code.code_digest(package.parent / "script.py")
+        keys = CodeKeys(tmp_path, package)
+        key = keys.of_file(package.parent / "script.py")
+        keys.save()
+        return key
 
-    yield of
-    code._file_at.cache_clear()
+    return of
 
 
 @pytest.mark.parametrize(
@@ -62,7 +69,35 @@ def test_an_edit_to_code_that_can_run_changes_the_digest(digest, changed):
         {"deep/inner.py": '"""Doc."""\n\n# Why.\nLIMIT = (\n    1\n)\n"""Doc."""\n'},
         {"unused.py": "X = 1"},
         {"typed.py": "X = 1"},
+        {"pipeline/frame.py": "X = 1"},
     ],
 )
 def test_comments_layout_and_modules_that_never_run_do_not(digest, changed):
     assert digest(changed) == digest({})
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import datakiln.far.away as a",
+        "from ..far import away",
+        "from ..far.away import *",
+        "from datakiln.far import *",
+        "from datakiln.lazy import Thing",
+        "from datakiln import lazy",
+        "importlib.import_module('datakiln.far.away')",
+        "import_module('..far.away', __package__)",
+        "import_module('.away', package='datakiln.far')",
+        "import_module(f'datakiln.far.{name}')",
+        "import_module(NAMES[suffix])",
+        "__import__('datakiln.far.' + name)",
+    ],
+)
+def test_every_form_of_import_is_followed(digest, statement):
+    importing = {"deep/inner.py": statement}
+    assert digest(importing | {"far/away.py": "X = 1"}) != digest(importing)
+
+
+def test_a_lazy_package_brings_in_only_the_name_that_is_asked_for(digest):
+    importing = {"deep/inner.py": "from datakiln.lazy import Other"}
+    assert digest(importing | {"far/away.py": "X = 1"}) == digest(importing)

@@ -21,6 +21,11 @@ def with_settings(name, **settings):
     return {"datasets": {name: DATASETS[name] | settings}}
 
 
+def with_sources(**source):
+    sea = {key: value for key, value in DATASETS["sea"].items() if key != "source"}
+    return {"datasets": {"sea": sea | {"sources": {"reynolds": {"path": "*.nc"} | source}}}}
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -35,7 +40,12 @@ def with_settings(name, **settings):
         (with_settings("sea", patch=None), "sea: `patch` cannot be empty"),
         (with_settings("sea", splits={"train": [2000, "x"]}), "sea: `splits.train` cannot be 'x'"),
         (with_settings("sea", kind="gird"), "sea: `kind` cannot be 'gird'. Did you mean `grid`?"),
-        (with_settings("flow", static="tile"), "flow: `static` cannot be 'tile'. It should be 'virtual' or 'tiled'"),
+        (with_settings("flow", static="tile"), "flow: `static` cannot be 'tile'. Did you mean `tiled`?"),
+        (with_sources(agregate="mean"), "`sources.reynolds.agregate` is not a setting. Did you mean `aggregate`?"),
+        (with_sources(aggregate="maen"), "`sources.reynolds.aggregate` cannot be 'maen'. Did you mean `mean`?"),
+        (with_sources(variables={"sst": [1]}), "`sources.reynolds.variables.sst` cannot be [1]"),
+        (with_sources(coordinates={"tim": "t"}), "`sources.reynolds.coordinates.tim` is not a setting. Did you mean"),
+        (with_sources(path=None), "`sources.reynolds.path` cannot be empty"),
         (with_settings("files", source=""), "files: `source` is empty"),
         (with_settings("files", include=["x" * 100] * 1001), "files: the settings exceed 100,000 bytes"),
         (with_settings("files") | {"output": "x"}, "config: `output` is not a setting. Did you mean `output_dir`?"),

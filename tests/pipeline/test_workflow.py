@@ -71,8 +71,11 @@ def test_mistakes_stop_the_run_before_any_job_without_a_traceback(unbuilt_lab):
 def test_planning_imports_nothing_heavy(unbuilt_lab):
     program = """
 import sys
-from datakiln.pipeline.snakemake import Kiln
-Kiln({}, [], force=set().add).everything(None)
+import datakiln.pipeline.wiring
+from datakiln.pipeline.config.files import gather_config
+from datakiln.pipeline.config.validation import validate_config
+from datakiln.pipeline.plans import make_plans
+[plan.receipt_key for plan in make_plans(validate_config(gather_config([]))).values()]
 print(*sys.modules)
 """
     imported = set(unbuilt_lab.run([sys.executable, "-c", program]).stdout.split())

@@ -1,8 +1,7 @@
 """Link the files of a selected version to their stable names."""
 
-import argparse
+from datakiln.pipeline.run.console import job_process
+from datakiln.pipeline.store.publish import publish
 
-from datakiln.pipeline.store.publish import publish, running_step
-
-with running_step(argparse.ArgumentParser(description=__doc__)) as (shelf, arguments):
-    publish(shelf, arguments.key)
+with job_process() as (store, arguments):
+    publish(store, arguments.file)

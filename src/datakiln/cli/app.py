@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from datakiln.cli import archive
+from datakiln.core.disk import disable_hdf5_locks
 from datakiln.core.errors import collected_warnings
 from datakiln.pipeline.run.console import exit_on_error
 
@@ -108,5 +109,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # File names need not be UTF-8.
     show_once = functools.cache(lambda message: print(f"warning: {message}", file=sys.stderr))
+    disable_hdf5_locks()
     with exit_on_error(), collected_warnings(show_once):
         app(prog_name="datakiln")

@@ -1,31 +1,32 @@
-"""`datakiln clean`."""
+"""`datakiln clean`: free the store of what is neither published nor needed."""
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
 from datakiln.pipeline.config.validation import Config
-from datakiln.pipeline.snakemake import make_plans
-from datakiln.pipeline.store.entries import shelves_in
-from datakiln.pipeline.store.leftovers import find_leftovers
+from datakiln.pipeline.plans import make_plans
+from datakiln.pipeline.store.datasets import stores_in
+from datakiln.pipeline.store.leftovers import find_leftovers, freed_bytes
+from datakiln.pipeline.store.liveness import SILENT_MINUTES, is_in_use
 
 
 def clean_store(config: Config, *, dry_run: bool, force: bool) -> None:
+    """Remove the leftovers, and print a line for each. Those whose sources are gone stay, unless `force` is set."""
     leftovers = find_leftovers(config.output_dir, make_plans(config))
-    if not dry_run and (locked := [shelf.dataset for shelf in shelves_in(config.output_dir) if shelf.is_locked()]):
+    if not dry_run and (in_use := [store.dataset for store in stores_in(config.output_dir) if is_in_use(store)]):
         raise DataError(
-            f"A run is working on {', '.join(locked)}, so nothing was removed.\n"
-            "Wait for it to end. If it was killed, run `snakemake --unlock` first."
+            f"A run is working on {', '.join(in_use)}, so nothing was removed.\n"
+            f"Wait for it to end. If it was killed on another machine, wait {SILENT_MINUTES} minutes."
         )
-    freed = 0
-    for leftover in leftovers:
-        size = leftover.size
-        if leftover.missing_source and not force:
-            print(
-                f"kept {leftover.path} ({size_text(size)}): {leftover.missing_source} is gone, "
-                "so this may be the only copy. `--force` removes it."
-            )
-            continue
+    kept = [leftover for leftover in leftovers if leftover.missing_source and not force]
+    for leftover, size in zip(kept, freed_bytes(kept), strict=True):
+        print(
+            f"kept {leftover.path} ({size_text(size)}): {leftover.missing_source} is gone, "
+            "so this may be the only copy. `--force` removes it."
+        )
+    removed = [leftover for leftover in leftovers if force or not leftover.missing_source]
+    sizes = freed_bytes(removed)
+    for leftover, size in zip(removed, sizes, strict=True):
         if not dry_run:
             leftover.remove()
         print(f"{'would remove' if dry_run else 'removed'} {leftover.path} ({size_text(size)})")
-        freed += size
-    print(f"{'Would free' if dry_run else 'Freed'} {size_text(freed)}." if leftovers else "Nothing to remove.")
+    print(f"{'Would free' if dry_run else 'Freed'} {size_text(sum(sizes))}." if leftovers else "Nothing to remove.")

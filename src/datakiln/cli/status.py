@@ -1,6 +1,5 @@
-"""`datakiln status`."""
+"""`datakiln status`: say in a line for each dataset what a run would do, and why."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -9,42 +8,43 @@ from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, Fingerprint, Manifest, read_manifest
 from datakiln.core.stage import Stage
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.borrowed import about_to_change
 from datakiln.pipeline.config.changes import changed_settings
 from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.plans import check_sources_are_safe
+from datakiln.pipeline.run.phrases import joined, product_phrases
 from datakiln.pipeline.store.audit import Audit, audit
-from datakiln.pipeline.store.entries import Receipt
+from datakiln.pipeline.store.datasets import Receipt
+from datakiln.pipeline.store.entries import StageRecord
 from datakiln.pipeline.store.frozen import check_frozen
-from datakiln.pipeline.store.leftovers import find_leftovers
+from datakiln.pipeline.store.leftovers import find_leftovers, freed_bytes
 
 MOST_REASONS = 6
+# Where more sources than this changed in one way, they are counted and not named.
+MOST_SOURCES_NAMED = 3
 
 
 def show_status(config: Config) -> bool:
     """Print a line for each dataset, and return whether all are up to date."""
-    plans, lines, current, plannable = {}, {}, True, True
+    plans: dict[str, Plan] = {}
+    all_current = all_planned = True
     for name, settings in config.datasets.items():
         try:
             if settings.frozen:
-                lines[name] = f"{name}: {_frozen_state(config, name)}"
+                print(f"{name}: {_frozen_state(config, name)}")
                 continue
-            plan = Plan(config, name)
+            plan = plans.get(name) or Plan(config, name, plans)
+            check_sources_are_safe(plan, plans.values())
             found = audit(plan)
-            lines[name] = f"{name}: {'up to date' if found.up_to_date else _explain(plan, found)}"
-            plans[name] = plan
-            current &= found.up_to_date
+            print(f"{name}: {'up to date' if found.up_to_date else _explain(plan, found)}")
+            all_current &= found.up_to_date
         except DataError as error:
-            lines[name] = str(error)
-            current = plannable = False
-    for name, plan in plans.items():
-        for change in about_to_change(plan, plans.values()):
-            lines[name] += f", but {change}, and a second run must follow it"
-    print(*lines.values(), sep="\n")
-    leftovers = find_leftovers(config.output_dir, plans) if plannable else []
-    if size := sum(leftover.size for leftover in leftovers if not leftover.missing_source):
+            print(error)
+            all_current = all_planned = False
+    leftovers = find_leftovers(config.output_dir, plans) if all_planned else []
+    if size := sum(freed_bytes(leftover for leftover in leftovers if not leftover.missing_source)):
         print(f"`datakiln clean` would free {size_text(size)}.")
-    return current
+    return all_current
 
 
 def _frozen_state(config: Config, name: str) -> str:
@@ -57,17 +57,34 @@ def _frozen_state(config: Config, name: str) -> str:
 
 
 def _explain(plan: Plan, found: Audit) -> str:
-    published = plan.shelf.published()
-    if not found.to_run:
-        work = "stored files will be published, with no rebuild"
-    else:
-        work = f"{_listed(list(_products(found.to_run)))} will be {'rebuilt' if published else 'built'}"
+    """Return why a dataset is stale, and after a colon what a run will do."""
+    published = plan.store.published()
     if published is None:
-        return f"{'not in the store' if (plan.shelf.results / MANIFEST).exists() else 'not built yet'}: {work}"
-    reasons = list(dict.fromkeys(_reasons(plan, found, published)))
+        state = "not in the store" if (plan.store.results / MANIFEST).exists() else "not built yet"
+        return f"{state}: {_work_text(found.to_run, [], 'built')}"
+    records = {entry.label: record for entry in map(plan.store.entry, published.entries) if (record := entry.record())}
+    reasons = list(dict.fromkeys(_reasons(plan, found, published, records)))
     if not reasons and published.key != plan.receipt_key:
-        reasons = [f"{path} changed" for path in plan.borrowed]
-    return f"{_first_few(reasons) or 'the store is incomplete'}: {work}"
+        reasons = list(_changes_behind_keys(plan, found, records))
+    linkable = {stage for stage in found.to_run if _has_same_recipe(plan, stage, records)}
+    linkable -= {stage for stage in linkable if plan.entry(stage).name in published.entries}
+    certain, possible = ([stage for stage in found.to_run if (stage in linkable) == flag] for flag in (False, True))
+    return f"{_first_few(reasons) or 'the store is incomplete'}: {_work_text(certain, possible, 'rebuilt')}"
+
+
+def _has_same_recipe(plan: Plan, stage: Stage, records: dict[str, StageRecord]) -> bool:
+    """Tell whether a stage differs from the published one at most in what other stages hand it."""
+    return stage.label in records and records[stage.label].recipe_key == plan.recipe_key(stage)
+
+
+def _work_text(certain: Sequence[Stage], possible: Sequence[Stage], verb: str) -> str:
+    if not certain and not possible:
+        return "stored files will be published, with no rebuild"
+    if not possible:
+        return f"{joined(product_phrases(certain))} will be {verb}"
+    if not certain:
+        return f"{joined(product_phrases(possible))} will be {verb} where the input differs"
+    return f"{_work_text(certain, [], verb)}, and {joined(product_phrases(possible))} where the input differs"
 
 
 def _first_few(reasons: Sequence[str]) -> str:
@@ -76,45 +93,46 @@ def _first_few(reasons: Sequence[str]) -> str:
     return ", ".join(reasons)
 
 
-def _reasons(plan: Plan, found: Audit, published: Receipt) -> Iterator[str]:
+def _reasons(plan: Plan, found: Audit, published: Receipt, records: dict[str, StageRecord]) -> Iterator[str]:
     yield from changed_settings(published.manifest, plan.settings)
     if plan.config.report != (REPORT in published.links):
         yield "report false -> true" if plan.config.report else "report true -> false"
     yield from _source_changes(plan, published.manifest)
-    records = {entry.label: entry.record() for entry in map(plan.shelf.entry, published.entries)}
-    for stage in plan.stages:
-        if (record := records.get(stage.label)) and record.code != plan.code(stage):
-            yield f"the code of {' or '.join(['datakiln', *stage.libraries])} changed"
+    recoded = [
+        each for each in plan.stages if each.label in records and records[each.label].code != plan.code_key(each)
+    ]
+    if recoded:
+        yield f"the code of datakiln{' or of a library' * any(stage.libraries for stage in recoded)} changed"
     for name in [MANIFEST] if MANIFEST in found.disturbed else found.disturbed:
-        yield f"{name} {'was written to or copied' if (plan.shelf.results / name).exists() else 'is missing'}"
+        yield f"{name} {'was written to' if (plan.store.results / name).exists() else 'is missing'}"
+
+
+def _changes_behind_keys(plan: Plan, found: Audit, records: dict[str, StageRecord]) -> Iterator[str]:
+    """Yield the reasons that the manifest cannot show: a look-alike of a source, or a borrowed file."""
+    known = {key for record in records.values() for key in record.source_keys}
+    if any(plan.origin(source).key not in known for stage in found.to_run for source in stage.sources):
+        yield "the source was replaced"
+        return
+    for stage in plan.stages:
+        for path, loan in list(zip(stage.borrowed, plan.loans(stage), strict=True))[:1]:
+            yield f"{path} {'may change' if loan.maker else 'changed'}"
 
 
 def _source_changes(plan: Plan, manifest: Manifest) -> Iterator[str]:
-    sources = {source.name: plan.fingerprint(source) for stage in plan.stages for source in stage.sources}
-    for name in sorted(sources.keys() | manifest.sources.keys()):
-        yield from _source_change(name, manifest.sources.get(name), sources.get(name))
+    old, new = manifest.sources, plan.source_fingerprints
+    changes = {
+        ("is new", "are new"): sorted(new.keys() - old.keys()),
+        ("changed", "changed"): sorted(name for name in new.keys() & old.keys() if new[name] != old[name]),
+        ("is left out", "are left out"): sorted(old.keys() - new.keys()),
+    }
+    for (singular, plural), names in changes.items():
+        if len(names) > MOST_SOURCES_NAMED:
+            yield f"{counted(len(names), 'source')} {plural}"
+            continue
+        for name in names:
+            subject = "the source" if name in ("", ".") else f"source {name}"
+            yield f"{subject} {singular}{_file_counts(old.get(name), new.get(name))}"
 
 
-def _source_change(name: str, old: Fingerprint | None, new: Fingerprint | None) -> Iterator[str]:
-    subject = "the source" if name in ("", ".") else f"source {name}"
-    if old is None or new is None:
-        yield f"{subject} {'is new' if old is None else 'is left out'}"
-    elif old.files != new.files:
-        yield f"{subject} changed ({old.files:,} -> {counted(new.files, 'file')})"
-    elif old != new:
-        yield f"{subject} changed"
-
-
-def _products(stages: Sequence[Stage]) -> Iterator[str]:
-    """Phrases such as "the fit", "the valid cube" and "3 indexes"."""
-    counts = Counter(stage.name for stage in stages)
-    for stage in {stage.name: stage for stage in stages}.values():
-        noun = stage.product or stage.name
-        if counts[stage.name] > 1:
-            yield counted(counts[stage.name], noun, f"{noun}es" if noun.endswith("x") else None)
-        else:
-            yield f"the {stage.split} {noun}" if stage.split else f"the {noun}"
-
-
-def _listed(phrases: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
+def _file_counts(old: Fingerprint | None, new: Fingerprint | None) -> str:
+    return f" ({old.files:,} -> {counted(new.files, 'file')})" if old and new and old.files != new.files else ""

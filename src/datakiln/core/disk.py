@@ -1,11 +1,12 @@
 """Free space, durable writes, positioned reads and writes, and checksums."""
 
 import errno
+import json
 import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xxhash
@@ -25,6 +26,10 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder, and keep its names safe in their own way.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS) or not path.is_dir():
+            raise
     finally:
         os.close(descriptor)
 
@@ -52,6 +57,7 @@ def read_into(descriptor: int, buffer: memoryview, offset: int) -> bool:
 
 
 def write_at(descriptor: int, buffer: memoryview, offset: int) -> None:
+    """Write all of `buffer` at `offset`, without moving the file's position."""
     done = 0
     while done < buffer.nbytes:
         done += os.pwrite(descriptor, buffer.cast("B")[done:], offset + done)
@@ -69,8 +75,42 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partials(folder: Path) -> None:
+    """Remove what `replacing` left in a folder when its process was killed."""
+    for partial in folder.glob("." + "[0-9a-f]" * 12 + ".partial"):
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_json(path: Path, content: object) -> None:
+    """Write a JSON file whole or not at all, and make its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
+
+
+def link_or_copy(original: Path, path: Path) -> None:
+    """Make `path` a hard link to `original`, or a copy of it where the file system has no links."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    try:
+        path.hardlink_to(original)
+    except OSError:
+        require_space(path.parent, original.stat().st_size)
+        with replacing(path) as partial:
+            shutil.copyfile(original, partial)
+
+
+def disable_hdf5_locks() -> None:
+    """Keep HDF5 from locking files, which fails on some Lustre and NFS mounts. Call it before HDF5 is first used.
+
+    No file that datakiln writes is open to a reader before it is complete, so the locks protect nothing.
+    """
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+
+
 def checksum(path: Path) -> str:
-    """The file's XXH3 64-bit hash, as `xxhsum -H3` gives it."""
+    """Return the file's XXH3 64-bit hash, as `xxhsum -H3` gives it."""
     digest = xxhash.xxh3_64()
     block = memoryview(bytearray(1 << 20))
     with path.open("rb", buffering=0) as file:

@@ -13,3 +13,7 @@ SCRIPTS = BUNDLE / "workflow" / "scripts"
 # The store's folder in `output_dir`, and the file in each of its entries that lists what a stage wrote.
 STORE = ".store"
 RECORD = ".record.json"
+
+# The other folders that a run writes, relative to the working folder.
+LOGS = Path("logs")
+SNAKEMAKE_STATE = Path(".snakemake")

@@ -11,6 +11,7 @@ MAX_NAME_BYTES = 80
 
 
 def check_name(name: str) -> str:
+    """Return the name, or raise `ValueError` if it cannot be part of a file's name."""
     plain = all(letter.isalnum() or letter in "_.+-" for letter in name)
     if not plain or name[:1] in ".+-" or len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(
@@ -34,7 +35,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        types = list(_alternatives(cls.model_fields[str(info.field_name)].annotation))
+        """Take a choice in any letter case, `none` for an empty setting, and a single value for a list of one."""
+        types = list(alternatives_of(cls.model_fields[str(info.field_name)].annotation))
         choices = [choice for each in types if get_origin(each) is Literal for choice in get_args(each)]
         word = str(value).strip().lower() if isinstance(value, str | bool) else ""
         if word in choices:
@@ -58,11 +60,12 @@ class DatasetSettings(Settings):
     )
 
 
-def _alternatives(annotation: Any) -> Iterator[Any]:
+def alternatives_of(annotation: Any) -> Iterator[Any]:
+    """Yield the types that an annotation allows, with unions opened and `Annotated` removed."""
     if get_origin(annotation) in (Union, UnionType):
         for member in get_args(annotation):
-            yield from _alternatives(member)
+            yield from alternatives_of(member)
     elif get_origin(annotation) is Annotated:
-        yield from _alternatives(get_args(annotation)[0])
+        yield from alternatives_of(get_args(annotation)[0])
     else:
         yield annotation

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from datakiln.core.manifest import FORMAT_VERSION
-from datakiln.core.settings import DatasetSettings
 from datakiln.core.sources import Source
+
+if TYPE_CHECKING:
+    from datakiln.core.settings import DatasetSettings
 
 SLOW_BYTES_PER_MINUTE = 1e9
 
-S = TypeVar("S", bound=DatasetSettings)
+S = TypeVar("S", bound="DatasetSettings")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Dataset(Generic[S]):
     """A folder in the store where planning may keep what is slow to work out. It may be absent, or read-only."""
     code_key: Callable[[str, Sequence[str]], str]
     """Given a module's dotted name and some distributions, returns a key that changes with their code."""
-    publisher_of: Callable[[Path], DatasetSettings | None]
+    publisher_of: Callable[[Path], "DatasetSettings | None"]
     """Returns the settings of the config's other dataset that publishes this file, built or not, if there is one."""
     published: frozenset[str] = frozenset()
     """The names of the files that were last published for it."""

@@ -6,6 +6,7 @@ _NO_SPACE = "Free some space (`datakiln clean` may help), and try again."
 _REMEDIES = {
     errno.ENOSPC: _NO_SPACE,
     errno.EDQUOT: _NO_SPACE,
+    errno.EFBIG: "Raise the limit on a file's size (`ulimit -f`), or put `output_dir` on a disk without one.",
     errno.EACCES: "Check its permissions, and those of its folder.",
     errno.ENOENT: "Check the path.",
 }

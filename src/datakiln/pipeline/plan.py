@@ -1,54 +1,72 @@
 """One dataset's stages under the current config, sources and code, and the key of each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from datakiln.core.description import REPORT, ReportOptions
 from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError, collected_warnings, prefixed
-from datakiln.core.locations import PACKAGE, SCRIPTS
-from datakiln.core.manifest import FORMAT_VERSION, Fingerprint, NoManifestError, read_manifest
+from datakiln.core.locations import LOGS, SCRIPTS, SNAKEMAKE_STATE
+from datakiln.core.manifest import Fingerprint
 from datakiln.core.settings import DatasetSettings
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.core.wording import os_error_text
+from datakiln.pipeline.config.changes import comparable
 from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.kinds import planner
-from datakiln.pipeline.store.code import code_digest
-from datakiln.pipeline.store.entries import LOGS, SNAKEMAKE_STATE, Entry, Shelf
-from datakiln.pipeline.store.keys import fingerprint_of, key_of
+from datakiln.pipeline.store.code import CodeKeys
+from datakiln.pipeline.store.datasets import DatasetStore
+from datakiln.pipeline.store.entries import Entry
+from datakiln.pipeline.store.keys import combined, fingerprint_of, key_of
+from datakiln.pipeline.store.origins import Origin, Origins
 
-CHANGED_AFTER_PLANNING = "the config or the source changed after this job was planned.\nRun `snakemake` again."
+
+@dataclass(frozen=True)
+class Loan:
+    """A file that a stage borrows from outside its dataset."""
+
+    path: Path
+    """Where the job reads it. A file that is absent, or that its publisher will not make, is absent there."""
+    key: str | None
+    """The file's checksum, or the key of the stage that makes it; None if it is absent."""
+    maker: "tuple[Plan, Stage] | None" = None
+    """The other dataset's stage that makes it."""
 
 
 class Plan:
-    """Making one is cheap. Sources are fingerprinted and code is read when a key is first asked for, and only once.
+    """Making a plan is cheap. Sources are listed and code is read when a key is first asked for, and only once.
 
-    `keys` holds keys that are known already, by label, which spares a job the sources of the stages before it.
+    The plans of one config may share the mapping `others`, in which each finds the datasets that it borrows from.
     """
 
-    def __init__(self, config: Config, name: str, keys: Mapping[str, str] | None = None) -> None:
-        self.config, self.name = config, name
-        self.settings = config.datasets[name]
-        self.shelf = Shelf(config.output_dir, name)
-        self._keys = dict(keys or {})
-        self._fingerprints: dict[Source, Fingerprint] = {}
-        with naming(name):
-            own_folders = (config.output_dir, LOGS, SNAKEMAKE_STATE)
-            cache, published = self.shelf.folder / "planning", self._published_names()
-            dataset = Dataset(name, self.settings, cache, _module_key, self._publisher_of, published, own_folders)
-            with collected_warnings() as raised:
-                planned = planner(self.settings.kind).plan(dataset)
+    def __init__(self, config: Config, name: str, others: "dict[str, Plan] | None" = None) -> None:
+        self.config, self.name, self.settings = config, name, config.datasets[name]
+        self.store = DatasetStore(config.output_dir, name)
+        self.origins = Origins(self.store.origins_folder)
+        self._others = {} if others is None else others
+        self.code_keys: CodeKeys = next(iter(others.values())).code_keys if others else CodeKeys(config.output_dir)
+        self._keys: dict[Stage, str | None] = {}
+        self._entries: dict[Stage, Entry] = {}
+        self._loans: dict[Path, Loan] = {}
+        self._sources: dict[Source, tuple[Fingerprint, Origin]] = {}
+        with naming(name), collected_warnings() as raised:
+            planned = planner(self.settings.kind).plan(self._dataset())
         self.warnings = sorted(raised)
         stages = tuple(stage for stage in planned if stage.name != "report")
         details = next((stage.options for stage in planned if stage.name == "report"), None)
         options = ReportOptions(tuple(self.warnings), details)
         report = Stage("report", options, needs=stages, publishes={REPORT: REPORT}, cost=_report_cost)
         self.stages = (*stages, report) if config.report else stages
-        self.borrowed = [path for stage in stages for path in stage.borrowed]
+        self.by_label = {stage.label: stage for stage in self.stages}
+        if len(self.by_label) < len(self.stages):
+            twice = next(stage.label for stage in self.stages if self.by_label[stage.label] is not stage)
+            raise DataError(f"{name}: two of its jobs would both be called `{twice}`.\nRename a source or a split.")
+        self._others[name] = self
 
     @property
     def published_names(self) -> list[str]:
@@ -56,81 +74,131 @@ class Plan:
 
     @cached_property
     def resolved_settings(self) -> dict[str, Any]:
+        """The settings with their defaults, as the manifest lists them."""
         return self.settings.model_dump(mode="json", exclude={"frozen"})
 
     @cached_property
     def links(self) -> dict[str, str]:
         """From each published name to `<entry>/<file>`."""
-        return {
-            name: f"{self.entry(stage).folder.name}/{file}"
-            for stage in self.stages
-            for name, file in stage.publishes.items()
-        }
+        stages = self.stages
+        return {name: f"{self.entry(stage).name}/{file}" for stage in stages for name, file in stage.publishes.items()}
+
+    @cached_property
+    def source_fingerprints(self) -> dict[str, Fingerprint]:
+        """The sources as the manifest lists them: by name, except that those of parts are summed by group."""
+        named: dict[str, dict[str, Fingerprint]] = {}
+        for stage in self.stages:
+            for source in stage.sources:
+                members = named.setdefault(stage.part.group if stage.part else source.name, {})
+                members[self.origin(source).look] = self.fingerprint(source)
+        return {name: combined(members.values()) for name, members in named.items()}
 
     @cached_property
     def receipt_key(self) -> str:
-        keys = [self.key(stage) for stage in self.stages]
-        return key_of(version=FORMAT_VERSION, settings=self.resolved_settings, stages=keys, links=self.links)
+        """Stands for all that is published: the settings, the stages' keys, and the files' names."""
+        keys, links = [self.key(stage) for stage in self.stages], sorted(self.links.items())
+        return key_of(settings=comparable(self.resolved_settings), stages=keys, links=links, warnings=self.warnings)
 
     def key(self, stage: Stage) -> str:
-        if stage.label not in self._keys:
-            self._keys[stage.label] = key_of(
-                dataset=self.name,
-                label=stage.label,
-                options=stage.options,
-                sources=[(source.name, self.fingerprint(source)) for source in stage.sources],
-                needs={need.label: self.key(need) for need in stage.needs},
-                borrowed=[checksum(path) for path in stage.borrowed],
-                code=self.code(stage),
-                format_version=stage.format_version,
+        """Return the key of the stage's entry: its recipe, and the keys of all that it needs or borrows."""
+        if stage not in self._keys:
+            self._keys[stage] = None  # Marks it as being worked out, by which a circle of loans is noticed.
+            try:
+                needs, loans = [self.key(need) for need in stage.needs], [loan.key for loan in self.loans(stage)]
+                self._keys[stage] = key_of(recipe=self.recipe_key(stage), needs=needs, loans=loans)
+            finally:
+                if self._keys[stage] is None:
+                    del self._keys[stage]
+        if (key := self._keys[stage]) is None:
+            raise DataError(
+                f"{self.name}: it borrows {stage.borrowed[0]}, which is itself made from this dataset.\n"
+                "Let one of these datasets fit its own `normalizer`."
             )
-        return self._keys[stage.label]
+        return key
+
+    def recipe_key(self, stage: Stage) -> str:
+        """Return a key for all that decides a stage's result, other than the files of other stages."""
+        return key_of(
+            dataset=self.name,
+            label=stage.label,
+            options=stage.options,
+            sources=[self.origin(source).key for source in stage.sources],
+            code=self.code_key(stage),
+            format_version=stage.format_version,
+        )
+
+    def code_key(self, stage: Stage) -> str:
+        return self.code_keys.of_file(self.script(stage), stage.libraries)
 
     def entry(self, stage: Stage) -> Entry:
-        return self.entry_named(stage.label, self.key(stage))
-
-    def entry_named(self, label: str, key: str) -> Entry:
-        return self.shelf.entry(f"{self.settings.kind}_{label}-{key}")
-
-    def stage(self, label: str, key: str) -> Stage:
-        """The stage that a job was planned for, provided that it still has that key."""
-        for stage in self.stages:
-            if stage.label == label and self.key(stage) == key:
-                return stage
-        raise DataError(f"{self.name}: {CHANGED_AFTER_PLANNING}")
+        if stage not in self._entries:
+            self._entries[stage] = self.store.entry(f"{self.settings.kind}_{stage.label}-{self.key(stage)}")
+        return self._entries[stage]
 
     def script(self, stage: Stage) -> Path:
         return SCRIPTS / f"{self.settings.kind}_{stage.name}.py"
 
-    def code(self, stage: Stage) -> str:
-        """Stands for the stage's own code and for the libraries whose version shows in its result."""
-        return key_of(ours=code_digest(self.script(stage)), libraries=list(map(_version, stage.libraries)))
-
     def fingerprint(self, source: Source) -> Fingerprint:
-        if source not in self._fingerprints:
-            with naming(self.name):
-                self._fingerprints[source] = fingerprint_of(source.states())
-        return self._fingerprints[source]
+        return self._examine(source)[0]
+
+    def origin(self, source: Source) -> Origin:
+        return self._examine(source)[1]
+
+    def loans(self, stage: Stage) -> list[Loan]:
+        """Return the stage's borrowed files, in its order."""
+        for path in stage.borrowed:
+            if path not in self._loans:
+                with naming(self.name):
+                    self._loans[path] = self._loan(path)
+        return [self._loans[path] for path in stage.borrowed]
 
     def cost(self, stage: Stage, threads: int) -> Cost:
+        """Estimate the stage's memory and time. The estimate improves once the stages that it needs are built."""
         sources = [self.fingerprint(source) for source in _sources_behind(stage)]
         entries = {need.label: self.entry(need) for need in stage.needs}
         inputs = {label: entry.folder for label, entry in entries.items() if entry.record_file.exists()}
         files, size = sum(source.files for source in sources), sum(source.size for source in sources)
         return stage.cost(Workload(files, size, threads, inputs))
 
-    def _publisher_of(self, path: Path) -> DatasetSettings | None:
-        for name, settings in self.config.datasets.items():
-            if name != self.name and path.resolve().parent == (self.config.output_dir / name).resolve():
-                return settings
+    def _dataset(self) -> Dataset[Any]:
+        return Dataset(
+            name=self.name,
+            settings=self.settings,
+            cache=self.store.planning_folder,
+            code_key=self.code_keys.of_module,
+            publisher_of=self._settings_of_publisher,
+            published=self.store.published_names(),
+            own_folders=(self.config.output_dir, self.store.results, LOGS, SNAKEMAKE_STATE),
+        )
+
+    def _examine(self, source: Source) -> tuple[Fingerprint, Origin]:
+        if (examined := self._sources.get(source)) is None:
+            with naming(self.name):
+                fingerprint = fingerprint_of(source.states())
+                examined = self._sources[source] = fingerprint, self.origins.find(source, fingerprint)
+        return examined
+
+    def _publisher(self, path: Path) -> str | None:
+        """Return the other dataset whose result folder holds this path, unless a user put a file of their own there."""
+        resolved = path.resolve()
+        for name in self.config.datasets.keys() - {self.name}:
+            store = DatasetStore(self.config.output_dir, name)
+            if resolved.parent == store.results.resolve():
+                return name if not resolved.exists() or resolved.name in store.published_names() else None
         return None
 
-    def _published_names(self) -> frozenset[str]:
-        try:
-            return frozenset(read_manifest(self.shelf.results).files)
-        except NoManifestError:
-            receipt = self.shelf.published()
-            return frozenset(receipt.links if receipt else ())
+    def _settings_of_publisher(self, path: Path) -> DatasetSettings | None:
+        return self.config.datasets[name] if (name := self._publisher(path)) else None
+
+    def _loan(self, path: Path) -> Loan:
+        name = self._publisher(path)
+        if name is None or self.config.datasets[name].frozen:
+            return Loan(path, checksum(path) if path.exists() else None)
+        lender = self._others.get(name) or Plan(self.config, name, self._others)
+        for stage in lender.stages:
+            if file := stage.publishes.get(path.resolve().name):
+                return Loan(lender.entry(stage).folder / file, lender.key(stage), (lender, stage))
+        return Loan(lender.store.folder / "not published" / path.name, None)
 
 
 @contextmanager
@@ -143,22 +211,16 @@ def naming(dataset: str) -> Iterator[None]:
         raise DataError(f"{dataset}: {os_error_text(error)}") from error
 
 
-def _module_key(module: str, libraries: Sequence[str]) -> str:
-    file = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
-    return key_of(ours=code_digest(file), libraries=list(map(_version, libraries)))
-
-
 def _report_cost(work: Workload) -> Cost:
     """A report samples the data, but holds the name of every file."""
     return Cost.of(memory=400 * work.files)
 
 
 def _sources_behind(stage: Stage) -> set[Source]:
-    return set(stage.sources).union(*map(_sources_behind, stage.needs))
-
-
-@cache
-def _version(distribution: str) -> str:
-    from importlib.metadata import version  # Slow to import, and few stages need it.
-
-    return version(distribution)
+    """Return the sources of a stage and of all stages before it."""
+    seen, waiting = {stage}, [stage]
+    while waiting:
+        new = set(waiting.pop().needs) - seen
+        seen |= new
+        waiting += new
+    return {source for each in seen for source in each.sources}

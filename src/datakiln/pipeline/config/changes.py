@@ -7,9 +7,19 @@ from typing import Any
 from datakiln.core.manifest import Manifest
 from datakiln.core.settings import DatasetSettings
 
+# The order of these mappings decides the order of a result's channels or codes. That of other mappings means nothing.
+ORDERED_SETTINGS = ("sources", "variables", "derived", "node_types")
+
+
+def comparable(settings: Any, name: str = "") -> Any:
+    """Return settings, as JSON holds them, with those mappings sorted whose order means nothing."""
+    if not isinstance(settings, dict):
+        return settings
+    return {key: comparable(settings[key], key) for key in (settings if name in ORDERED_SETTINGS else sorted(settings))}
+
 
 def changed_settings(manifest: Manifest, settings: DatasetSettings) -> list[str]:
-    """Phrases such as "patch 18 -> 32"."""
+    """Return a phrase, such as "patch 18 -> 32", for each setting that is not as the manifest has it."""
     if manifest.kind != settings.kind:
         return [f"kind {manifest.kind} -> {settings.kind}"]
     now = settings.model_dump(mode="json", exclude={"frozen"})
@@ -22,6 +32,13 @@ def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(f"{key}.{name}" if key else name, old.get(name), new.get(name))
+        is_reordered = [name for name in old if name in new] != [name for name in new if name in old]
+        if is_reordered and key.rpartition(".")[2] in ORDERED_SETTINGS:
+            yield f"the order of {key} changed"
+    elif isinstance(old, dict) and new is None:
+        yield f"{key} was removed"
+    elif isinstance(new, dict) and old is None:
+        yield f"{key} was added"
     elif old != new:
         yield f"{key} {_spelled(old)} -> {_spelled(new)}"
 

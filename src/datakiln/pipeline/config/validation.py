@@ -1,25 +1,29 @@
 """The typed config, and what to tell a user whose config does not fit it."""
 
+import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from types import NoneType
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from datakiln.core.errors import DataError, did_you_mean
-from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath
+from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath, alternatives_of
 from datakiln.pipeline.kinds import KINDS, planner
 
-# A dataset's settings reach its jobs as one argument, which Linux limits to 128 KiB.
+# Every run reads and compares a dataset's settings, which the manifest and the receipts hold too.
 MAX_SETTINGS_BYTES = 100_000
 
 M = TypeVar("M", bound=BaseModel)
 
 
 class TopLevel(Settings):
+    """The settings at the top of a config. Each dataset's own are checked by its kind's model."""
+
     output_dir: UserPath = Field(
         default=Path("results"), description="Where results go. A dataset's files appear in `<output_dir>/<name>/`."
     )
@@ -38,13 +42,15 @@ class TopLevel(Settings):
 
 @dataclass(frozen=True)
 class Config:
+    """A config that was checked, with every default filled in."""
+
     output_dir: Path
     report: bool
     datasets: Mapping[str, DatasetSettings]
 
 
 def validate_config(content: Mapping[str, Any]) -> Config:
-    """Raises one `DataError` that lists the problems of every dataset."""
+    """Check a config. Raises one `DataError` that lists the problems of every dataset."""
     top = _validate(TopLevel, content, "config")
     datasets, problems = {}, []
     for name, entry in top.datasets.items():
@@ -58,6 +64,7 @@ def validate_config(content: Mapping[str, Any]) -> Config:
 
 
 def validate_dataset(name: str, entry: Any) -> DatasetSettings:
+    """Check one dataset's settings against the model of its kind."""
     if not isinstance(entry, Mapping):
         raise DataError(f"{name}: a dataset needs `kind` and `source`, indented under its name.")
     if not isinstance(entry.get("kind"), str):
@@ -82,28 +89,42 @@ def _validate(model: type[M], content: Mapping[str, Any], where: str) -> M:
         for details in error.errors():
             key, owner = _locate(model, details)
             problems.setdefault(key, f"{where}: {_explain(key, owner, details)}")
-        raise DataError("\n".join(problems.values())) from None
+        innermost = [key for key in problems if not any(other.startswith(f"{key}.") for other in problems)]
+        raise DataError("\n".join(problems[key] for key in innermost)) from None
 
 
 def _locate(model: type[BaseModel], details: ErrorDetails) -> tuple[str, type[BaseModel]]:
-    """The dotted key that is at fault, and the model that holds its last part."""
+    """Return the dotted key that is at fault, and the model that holds its last setting.
+
+    Pydantic's location also holds positions in lists and the names of a union's members, which are no keys.
+    """
     parts: list[str] = []
-    owner, inner, in_mapping = model, [model], False
+    owner = model
+    expected: list[Any] = [model]
     for part in details["loc"]:
-        if not inner:
-            parts += [str(part)] if in_mapping else []
+        if len(expected) > 1:  # Below a union of several types, this part names the one that was tried.
+            expected = [each for each in expected if _is_named(each, str(part))][:1]
+        elif expected and isinstance(expected[0], type) and issubclass(expected[0], BaseModel):
+            owner = expected[0]
+            parts.append(str(part))
+            expected = _members(owner.model_fields[part].annotation) if part in owner.model_fields else []
+        elif expected and get_origin(expected[0]) is dict:
+            parts.append(str(part))
+            expected = _members(get_args(expected[0])[1])
+        else:
             break
-        owner = inner[0]
-        parts.append(str(part))
-        annotation = owner.model_fields[part].annotation if part in owner.model_fields else None
-        inner, in_mapping = list(_models_in(annotation)), getattr(annotation, "__origin__", None) is dict
     return ".".join(parts), owner
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    for each in (annotation, *get_args(annotation)):
-        if isinstance(each, type) and issubclass(each, BaseModel):
-            yield each
+def _members(annotation: Any) -> list[Any]:
+    return [each for each in alternatives_of(annotation) if each is not NoneType]
+
+
+def _is_named(annotation: Any, member: str) -> bool:
+    """Tell whether pydantic's name for a member of a union, such as `dict[str,str]`, is that of this type."""
+    if get_origin(annotation) is dict:
+        return "dict[" in member
+    return isinstance(annotation, type) and annotation.__name__ in member
 
 
 def _explain(key: str, owner: type[BaseModel], details: ErrorDetails) -> str:
@@ -113,6 +134,10 @@ def _explain(key: str, owner: type[BaseModel], details: ErrorDetails) -> str:
             return f"`{key}` is not a setting. {did_you_mean(last, owner.model_fields)}"
         case "missing" if details["loc"][-1] in owner.model_fields:
             return f"`{key}` is missing. {owner.model_fields[last].description or ''}"
+        case "literal_error" if isinstance(details["input"], str):
+            choices = re.findall(r"'([^']*)'", details["ctx"]["expected"])
+            hint = did_you_mean(details["input"], choices)
+            return f"`{key}` cannot be {reprlib.repr(details['input'])}. {hint}"
         case "value_error":
             reason = str(details["ctx"]["error"]).rstrip(".")
             return f"`{key}`: {reason}." if key else f"{reason}."

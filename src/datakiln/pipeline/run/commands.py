@@ -1,40 +1,77 @@
-"""The command line of each job. Rules add what only Snakemake knows: threads, log and attempt."""
+"""The command line of each job, and the job file that it names. Rules add threads, log and attempt."""
 
-import json
+import pickle
 import sys
 
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.stage import Stage
-from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.plan import Loan, Plan, naming
+from datakiln.pipeline.run.job_files import BorrowedFile, NeededEntry, PlannedSource, StageJob, write_job_file
+from datakiln.pipeline.store.entries import Entry
+from datakiln.pipeline.store.publish import PlannedVersion
 
 
-def stage_command(plan: Plan, stage: Stage) -> list[str]:
-    """It carries the dataset's settings, so a job never reads a config file that may have been edited since."""
-    config = {
-        "output_dir": str(plan.config.output_dir),
-        "report": plan.config.report,
-        "datasets": {plan.name: plan.settings.model_dump(mode="json", exclude_unset=True)},
-    }
-    needs = [f"--need={plan.entry(need).folder.name}" for need in stage.needs]
-    entry = plan.entry(stage).folder.name
-    return [sys.executable, str(plan.script(stage)), f"--entry={entry}", *needs, f"--config={_compact(config)}"]
+def entry_command(entry: Entry) -> list[str]:
+    """Return the command that makes an entry, once its job file is written."""
+    return _command("run_stage", entry.job_file)
 
 
-def select_command(plan: Plan) -> list[str]:
-    entries = [f"--entry={plan.entry(stage).folder.name}" for stage in plan.stages]
-    settings, links = _compact(plan.resolved_settings), _compact(plan.links)
-    warnings = [f"--warning={text}" for text in plan.warnings]
-    return [*_shelf_command("select_version", plan), *entries, *warnings, f"--links={links}", f"--settings={settings}"]
+def stage_command(plan: Plan, stage: Stage, *, is_forced: bool = False) -> list[str]:
+    """Write the stage's job file, and return the command that runs it."""
+    with naming(plan.name):
+        write_job_file(plan.entry(stage).job_file, _stage_job(plan, stage, is_forced))
+    plan.code_keys.save()
+    return entry_command(plan.entry(stage))
+
+
+def select_command(plan: Plan, *, write: bool = True) -> list[str]:
+    """Write the job file that describes the dataset's next version, and return the command that selects it."""
+    job_file = plan.store.receipt_file(plan.receipt_key).with_suffix(".job")
+    if write:
+        entries, sources = [plan.entry(stage).name for stage in plan.stages], plan.source_fingerprints
+        version = PlannedVersion(plan.receipt_key, entries, plan.links, plan.resolved_settings, sources, plan.warnings)
+        with naming(plan.name):
+            write_job_file(job_file, version)
+    return _command("select_version", job_file)
 
 
 def publish_command(plan: Plan) -> list[str]:
-    return _shelf_command("publish_version", plan)
+    """Return the command that publishes the version that was selected."""
+    return _command("publish_version", plan.store.receipt_file(plan.receipt_key))
 
 
-def _shelf_command(script: str, plan: Plan) -> list[str]:
-    place = [f"--output-dir={plan.config.output_dir}", f"--dataset={plan.name}", f"--key={plan.receipt_key}"]
-    return [sys.executable, str(SCRIPTS / f"{script}.py"), *place]
+def _command(script: str, file: object) -> list[str]:
+    return [sys.executable, str(SCRIPTS / f"{script}.py"), f"--file={file}"]
 
 
-def _compact(content: object) -> str:
-    return json.dumps(content, separators=(",", ":"))
+def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
+    origins = {source: plan.origin(source) for source in stage.sources}
+    return StageJob(
+        store=plan.store,
+        entry=plan.entry(stage),
+        rule=plan.script(stage).stem,
+        split=stage.split,
+        libraries=stage.libraries,
+        format_version=stage.format_version,
+        code_key=plan.code_key(stage),
+        recipe_key=plan.recipe_key(stage),
+        needs=tuple(
+            NeededEntry(plan.entry(need), stage.reads.get(need.label, ("*",)), dict(need.publishes))
+            for need in stage.needs
+        ),
+        borrowed=tuple(map(_borrowed_file, plan.loans(stage))),
+        sources=tuple(
+            PlannedSource(plan.fingerprint(source), origins[source], plan.origins.is_noted(origins[source]))
+            for source in stage.sources
+        ),
+        published_files=tuple(stage.publishes.values()),
+        is_forced=is_forced,
+        options_and_sources=pickle.dumps((stage.options, stage.sources)),
+    )
+
+
+def _borrowed_file(loan: Loan) -> BorrowedFile:
+    if loan.maker is None:
+        return BorrowedFile(loan.path, None, loan.key)
+    lender, stage = loan.maker
+    return BorrowedFile(loan.path, lender.entry(stage), None)

@@ -1,51 +1,63 @@
-"""The few lines that end a run."""
+"""The few lines that end a run: what was published, and then what failed."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
 
 from datakiln.core.description import REPORT
-from datakiln.core.locations import RECORD
+from datakiln.core.locations import LOGS
 from datakiln.core.manifest import MANIFEST
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.store.entries import Receipt, Shelf
+from datakiln.pipeline.store.datasets import DatasetStore, Receipt
+from datakiln.pipeline.store.entries import Entry, Failure
+
+# Hundreds of parts may fail for one reason.
+MOST_ERRORS_PER_DATASET = 3
 
 
-class Summary:
-    """Made when a run starts. It tells what the run did from the files that have changed since."""
+class DatasetOutcome:
+    """Made before a dataset's jobs start. It tells what they did from the files that have changed since."""
 
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
-        self._shelves = shelves
-        self._times = {file: file.stat().st_mtime_ns for shelf in shelves for file in _bookkeeping(shelf)}
+    def __init__(self, store: DatasetStore, to_make: Sequence[Entry]) -> None:
+        self._store, self._to_make = store, to_make
+        self._times = self._current_times()
 
-    def text(self) -> str:
-        published: list[str] = []
-        failures, untouched = [], 0
-        for shelf in self._shelves:
-            new = {file for file in _bookkeeping(shelf) if self._times.get(file) != file.stat().st_mtime_ns}
-            if shelf.published_file in new and (shelf.results / MANIFEST).exists() and (receipt := shelf.published()):
-                published += _published_lines(shelf, receipt, new)
-            failed = [shelf.entry(file.stem).failure() for file in sorted(new) if file.suffix == ".error"]
-            failures += [failure.message for failure in failed if failure]
-            untouched += not new
-        if untouched and published:
-            published.append(f"{counted(untouched, 'other dataset')} left untouched.")
-        return "\n".join(["", *published, *dict.fromkeys(failures), ""])
+    def published_lines(self) -> Iterator[str]:
+        receipt = self._store.published() if self._store.published_file in self._changed() else None
+        if receipt and (self._store.results / MANIFEST).exists():
+            yield from self._describe(receipt)
+
+    def error_lines(self) -> list[str]:
+        failures = [Failure.read(file) for file in self._changed() if file.suffix == ".error"]
+        messages = list(dict.fromkeys(failure.message for failure in failures if failure))
+        if (hidden := len(messages) - MOST_ERRORS_PER_DATASET) > 0:
+            more = f"{self._store.dataset}: {counted(hidden, 'more job')} failed; see {LOGS / self._store.dataset}."
+            return [more, *messages[:MOST_ERRORS_PER_DATASET]]
+        return messages
+
+    def _current_times(self) -> dict[Path, int]:
+        files = [*self._store.folder.glob("*.error"), *self._store.folder.glob(self._store.published_file.name)]
+        return {file: file.stat().st_mtime_ns for file in sorted(files)}
+
+    def _changed(self) -> list[Path]:
+        return [file for file, time in self._current_times().items() if self._times.get(file) != time]
+
+    def _describe(self, receipt: Receipt) -> Iterator[str]:
+        store, files = self._store, receipt.manifest.files
+        built = sum(not record.linked for entry in self._to_make if (record := entry.record()))
+        yield (
+            f"{store.dataset}: {counted(built, 'stage')} built, {len(receipt.entries) - built} reused. "
+            f"{counted(len(files), 'file')}, {size_text(sum(file.size for file in files.values()))}, in {store.results}"
+        )
+        for warning in (*receipt.notices, *receipt.manifest.warnings):
+            yield indent(f"warning: {warning}", "  ")
+        if REPORT in files:
+            yield f"  report: {store.results / REPORT}"
 
 
-def _bookkeeping(shelf: Shelf) -> list[Path]:
-    patterns = (f"*/{RECORD}", "*.error", shelf.published_file.name)
-    return [file for pattern in patterns for file in shelf.folder.glob(pattern)]
-
-
-def _published_lines(shelf: Shelf, receipt: Receipt, new: set[Path]) -> Iterator[str]:
-    built = sum(shelf.entry(name).record_file in new for name in receipt.entries)
-    files = receipt.manifest.files
-    yield (
-        f"{shelf.dataset}: {counted(built, 'stage')} built, {len(receipt.entries) - built} reused. "
-        f"{counted(len(files), 'file')}, {size_text(sum(file.size for file in files.values()))}, in {shelf.results}"
-    )
-    if REPORT in files:
-        yield f"  report: {shelf.results / REPORT}"
-    for warning in receipt.manifest.warnings:
-        yield indent(f"warning: {warning}", "  ")
+def summary_text(outcomes: Sequence[DatasetOutcome], datasets: int) -> str:
+    """Sum up a run that had work for some of the config's `datasets`."""
+    lines = [line for outcome in outcomes for line in outcome.published_lines()]
+    if lines and datasets > len(outcomes):
+        lines.append(f"{counted(datasets - len(outcomes), 'other dataset')} left untouched.")
+    return "\n".join([*lines, *(line for outcome in outcomes for line in outcome.error_lines())])

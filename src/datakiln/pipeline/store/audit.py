@@ -1,78 +1,76 @@
 """Whether what lies on disk is what a plan asks for. Snakemake sees only that a file exists, and its time."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from datakiln.core.disk import checksum
-from datakiln.core.manifest import MANIFEST, NoManifestError, read_manifest
+from datakiln.core.manifest import MANIFEST, FileRecord, NoManifestError, read_manifest
 from datakiln.core.stage import Stage
 from datakiln.pipeline.plan import Plan, naming
-from datakiln.pipeline.store.entries import Entry, Receipt, Shelf
+from datakiln.pipeline.store.datasets import DatasetStore, Receipt
+from datakiln.pipeline.store.entries import Entry
+from datakiln.pipeline.store.seals import Seals
 
 
 @dataclass(frozen=True)
 class Audit:
+    """What a run has to do for one dataset."""
+
     up_to_date: bool
     disturbed: list[str]
-    """Published files that are gone, or were written to after they were published."""
+    """The published files that are gone, or that hold other bytes than were published."""
     damaged: list[Entry]
-    """Entries that have a record and cannot be used."""
+    """The entries that have a record and cannot be used."""
     to_run: list[Stage]
+    seals: Seals
 
 
 def audit(plan: Plan) -> Audit:
-    """Reads no data, but for the stored originals of published files that were disturbed."""
-    shelf, published = plan.shelf, plan.shelf.published()
+    """Compare the store and the result folder with the plan. This writes nothing."""
+    store = plan.store
     with naming(plan.name):
-        disturbed = _disturbed_files(shelf, published) if published else []
-        damaged = _damaged_originals(shelf, published, disturbed) if published else []
-        entries = {stage: plan.entry(stage) for stage in plan.stages}
-        damaged += [entry for entry in entries.values() if entry.record_file.exists() and not entry.record()]
-    if published and published.key == plan.receipt_key and not disturbed and shelf.receipt_file(published.key).exists():
-        return Audit(True, [], damaged, [])
-    to_run: list[Stage] = []
-    for stage, entry in entries.items():
-        if entry in damaged or not entry.record_file.exists() or any(need in to_run for need in stage.needs):
-            to_run.append(stage)
-    return Audit(False, disturbed, damaged, to_run)
+        published, seals = store.published(), Seals(store)
+        disturbed = _disturbed_files(store, published, seals) if published else []
+        files = published.manifest.files if published else {}
+        damaged = _entries_with_damaged(store, {files[name] for name in disturbed if name in files})
+        selected = published and published.key == plan.receipt_key and store.receipt_file(published.key).exists()
+        if selected and not disturbed and all(plan.entry(stage).record() for stage in plan.stages if stage.publishes):
+            return Audit(True, [], [], [], seals)
+        to_run = [stage for stage in plan.stages if plan.entry(stage) in damaged or not plan.entry(stage).record()]
+        damaged |= {entry for entry in map(plan.entry, to_run) if entry.record_file.exists()}
+    return Audit(False, disturbed, list(damaged), to_run, seals)
 
 
-def withdraw_damage(plan: Plan) -> None:
-    """Remove the records and the receipt that do not hold, so that Snakemake makes them again."""
-    if plan.shelf.is_locked():
-        return
-    found = audit(plan)
+def apply_audit(plan: Plan, found: Audit) -> None:
+    """Withdraw the records of damaged entries, and keep what the plan and the audit have read for the next run."""
     with naming(plan.name):
         for entry in found.damaged:
             entry.record_file.unlink(missing_ok=True)
-        if not found.up_to_date:
-            plan.shelf.receipt_file(plan.receipt_key).unlink(missing_ok=True)
+    found.seals.save()
+    plan.origins.save_moves()
+    plan.code_keys.save()
 
 
-def _disturbed_files(shelf: Shelf, published: Receipt) -> list[str]:
+def _disturbed_files(store: DatasetStore, published: Receipt, seals: Seals) -> list[str]:
+    disturbed = [name for name, file in published.manifest.files.items() if not seals.is_intact(name, file)]
     try:
-        if read_manifest(shelf.results) != published.manifest:
-            return [MANIFEST, *published.links]
+        return disturbed if read_manifest(store.results) == published.manifest else [MANIFEST, *disturbed]
     except NoManifestError:
-        return [MANIFEST, *published.links]
-    earliest, latest = (path.stat().st_mtime_ns for path in (shelf.published_file, shelf.results / MANIFEST))
-
-    def untouched(name: str, size: int) -> bool:
-        try:
-            status = (shelf.results / name).stat()
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-        return status.st_size == size and earliest <= status.st_mtime_ns <= latest
-
-    return [name for name, file in published.manifest.files.items() if not untouched(name, file.size)]
+        return [MANIFEST, *disturbed]
 
 
-def _damaged_originals(shelf: Shelf, published: Receipt, disturbed: list[str]) -> list[Entry]:
-    """A published file shares its bytes with the store, so what happened to it may have happened there."""
-    damaged = []
-    for link in {published.links[name] for name in disturbed if name in published.links}:
-        entry_name, _, file = link.partition("/")
-        entry = shelf.entry(entry_name)
-        record = entry.record()
-        if record and checksum(entry.folder / file) != record.files[file].xxh3_64:
-            damaged.append(entry)
+def _entries_with_damaged(store: DatasetStore, suspects: set[FileRecord]) -> set[Entry]:
+    """A published file shares its bytes with every entry that links it, so what happened to it may have hit them."""
+    checksums: dict[int, str] = {}
+
+    def is_damaged(path: Path, expected: FileRecord) -> bool:
+        if (inode := path.stat().st_ino) not in checksums:
+            checksums[inode] = checksum(path)
+        return checksums[inode] != expected.xxh3_64
+
+    damaged = set()
+    for entry in store.entries() if suspects else ():
+        files = record.files if (record := entry.record()) else {}
+        if any(file in suspects and is_damaged(entry.folder / name, file) for name, file in files.items()):
+            damaged.add(entry)
     return damaged

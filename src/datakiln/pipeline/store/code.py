@@ -1,81 +1,128 @@
-"""A digest of the code that a stage runs, blind to comments, docstrings, layout and the place of the install."""
+"""Keys for code: a script, the datakiln modules that it imports, and the versions of some libraries."""
 
-import ast
-from collections.abc import Iterator
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
-from datakiln.core.locations import PACKAGE
+from datakiln.core.disk import write_json
+from datakiln.core.locations import PACKAGE, STORE
+from datakiln.pipeline.store import syntax
+from datakiln.pipeline.store.keys import key_of
+from datakiln.pipeline.store.syntax import ModuleSyntax
+
+# These start a stage and keep its files, but compute none of them.
+NOT_COMPUTING = ("pipeline",)
 
 
-@dataclass(frozen=True)
-class _Module:
-    digest: bytes
-    imports: frozenset[Path]
+class CodeKeys:
+    """Works out the keys of code. Parsing is slow, so what was parsed is kept in the store, by the text's hash."""
+
+    def __init__(self, output_dir: Path, package: Path = PACKAGE) -> None:
+        self._package, self._cache_file = package, output_dir / STORE / ".code.json"
+        self._parser_version = xxhash.xxh3_64_intdigest(Path(syntax.__file__).read_bytes())
+        self._parsed: dict[str, ModuleSyntax] = {}
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            saved = json.loads(self._cache_file.read_bytes())
+            self._parsed = {text_hash: ModuleSyntax(*parsed) for text_hash, parsed in saved.items()}
+        self._saved_count = len(self._parsed)
+        self._modules: dict[Path, tuple[str, set[Path]]] = {}
+        self._digests: dict[Path, str] = {}
+        self._files: dict[str, list[Path]] = {}
+
+    def of_file(self, file: Path, libraries: Sequence[str] = ()) -> str:
+        """Return a key that changes with `file`, the modules that it imports, directly or not, and `libraries`."""
+        if file not in self._digests:
+            seen, waiting = {file}, [file]
+            while waiting:
+                new = self._module(waiting.pop())[1] - seen
+                seen |= new
+                waiting += new
+            self._digests[file] = key_of(modules=sorted(self._module(each)[0] for each in seen))
+        return key_of(ours=self._digests[file], libraries=list(map(_version, libraries)))
+
+    def of_module(self, module: str, libraries: Sequence[str]) -> str:
+        """The same, for the datakiln module of this dotted name."""
+        stem = self._package.parent.joinpath(*module.split("."))
+        return self.of_file(stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py"), libraries)
+
+    def save(self) -> None:
+        """Keep what was parsed for later runs and for jobs, if the store can be written."""
+        if len(self._parsed) != self._saved_count:
+            with suppress(OSError):
+                write_json(self._cache_file, self._parsed)
+            self._saved_count = len(self._parsed)
+
+    def _module(self, file: Path) -> tuple[str, set[Path]]:
+        """Return the digest of a module and its templates, and the files of the modules that it imports."""
+        if file not in self._modules:
+            digest, names = self._syntax(file)
+            templates = [template.read_text("utf-8") for template in _templates(file.parent).get(file.stem, ())]
+            imported = {path for name in names for path in self._files_of(self._absolute(name, file))}
+            self._modules[file] = key_of(module=digest, templates=templates), imported
+        return self._modules[file]
+
+    def _syntax(self, file: Path) -> ModuleSyntax:
+        source = file.read_bytes()
+        text_hash = xxhash.xxh3_128_hexdigest(source, self._parser_version)
+        if text_hash not in self._parsed:
+            self._parsed[text_hash] = syntax.read_syntax(source)
+        return self._parsed[text_hash]
+
+    def _absolute(self, name: str, importer: Path) -> str:
+        if not name.startswith("."):
+            return name
+        return resolve_name(name, ".".join(importer.parent.relative_to(self._package.parent).parts))
+
+    def _files_of(self, name: str) -> list[Path]:
+        if name not in self._files:
+            top, *parts = name.split(".")
+            ours = top == self._package.name and not (parts and parts[0] in NOT_COMPUTING)
+            self._files[name] = list(self._files_run_by(parts)) if ours else []
+        return self._files[name]
+
+    def _files_run_by(self, parts: Sequence[str]) -> Iterator[Path]:
+        """Yield the files that importing `datakiln.<parts>` can run. The last part need not be a module."""
+        folder = self._package
+        for part in parts:
+            if part.endswith("*"):
+                matched = [*folder.glob(f"{part}.py"), *folder.glob(f"{part}/**/*.py")]
+                yield from (file for file in matched if file.relative_to(self._package).parts[0] not in NOT_COMPUTING)
+                return
+            if not (folder / part).is_dir():
+                module = folder / f"{part}.py"
+                yield from [module] if module.is_file() else self._lazily_imported(folder, part)
+                return
+            folder /= part
+            yield from filter(Path.is_file, [folder / "__init__.py"])
+        yield from self._lazily_imported(folder)
+
+    def _lazily_imported(self, folder: Path, attribute: str | None = None) -> Iterator[Path]:
+        """A package with a stub imports what the stub lists upon first use. Yield the files behind one name, or all."""
+        if (stub := folder / "__init__.pyi").is_file():
+            for name in self._syntax(stub).imports:
+                if attribute in (None, name.rpartition(".")[2]):
+                    yield from self._files_of(self._absolute(name, stub))
 
 
 @cache
-def code_digest(file: Path) -> str:
-    """Covers `file` and the datakiln modules that it imports, directly or not, at the top or inside a function."""
-    seen, waiting = {file}, [file]
-    while waiting:
-        new = _read_module(waiting.pop()).imports - seen
-        seen |= new
-        waiting += new
-    return xxhash.xxh3_128_hexdigest(b"".join(sorted(_read_module(each).digest for each in seen)))
+def _templates(folder: Path) -> dict[str, list[Path]]:
+    """Return the folder's `<module>.*.j2` files, by module."""
+    templates: dict[str, list[Path]] = {}
+    for file in sorted(folder.glob("*.*.j2")):
+        templates.setdefault(file.name.partition(".")[0], []).append(file)
+    return templates
 
 
 @cache
-def _read_module(file: Path) -> _Module:
-    words: list[str] = []
-    names: list[str] = []
-    _spell(ast.parse(file.read_bytes(), file), words, names)
-    digest = xxhash.xxh3_128(" ".join(words).encode())
-    for template in sorted(file.parent.glob(f"{file.stem}.*.j2")):
-        digest.update(template.read_bytes())
-    return _Module(digest.digest(), frozenset(path for name in names for path in _files_of(name)))
+def _version(distribution: str) -> str | None:
+    from importlib import metadata  # It takes 20 ms to import, and few stages need it.
 
-
-def _spell(node: Any, words: list[str], imported: list[str]) -> None:
-    """Append the tree to `words`, less its empty fields, which are what differs between Python versions."""
-    match node:
-        case ast.Constant():
-            words.append(ascii(node.value))
-            return
-        case ast.Name():
-            words.append(node.id)
-            return
-        case ast.Expr(ast.Constant(str())) | ast.If(ast.Name("TYPE_CHECKING"), orelse=[]):
-            return
-        case ast.Import():
-            imported += [alias.name for alias in node.names]
-        case ast.ImportFrom():
-            imported += [f"{node.module}.{alias.name}" for alias in node.names]
-    words.append(f"({type(node).__name__}")
-    for field in node._fields:
-        if value := getattr(node, field, None):
-            words.append(f"{field}=")
-            for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, ast.AST):
-                    _spell(child, words, imported)
-                else:
-                    words.append(ascii(child))
-    words.append(")")
-
-
-def _files_of(name: str) -> Iterator[Path]:
-    """The files that importing the dotted `name` runs, if it is ours. Its last part need not be a module."""
-    top, *parts = name.split(".")
-    if top == PACKAGE.name:
-        for depth in range(1, len(parts) + 1):
-            yield from _file_at(tuple(parts[:depth]))
-
-
-@cache
-def _file_at(parts: tuple[str, ...]) -> tuple[Path, ...]:
-    stem = PACKAGE.joinpath(*parts)
-    return tuple(file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file())
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

@@ -2,32 +2,35 @@
 
 import os
 
-from datakiln.core.disk import checksum
+from datakiln.core.disk import checksum, link_or_copy, remove_partials, write_json
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, read_manifest
 from datakiln.pipeline.config.changes import changed_settings
 from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.plan import naming
-from datakiln.pipeline.store.entries import Shelf, write_json
-from datakiln.pipeline.store.publish import holds, link_file
+from datakiln.pipeline.store.datasets import DatasetStore
+from datakiln.pipeline.store.seals import Seals
 
 
 def restore_frozen(config: Config, name: str) -> None:
     """Link published files that were deleted again, from the store, which may hold their only copy."""
-    shelf = Shelf(config.output_dir, name)
-    if not (receipt := shelf.published()):
+    store = DatasetStore(config.output_dir, name)
+    if not (receipt := store.published()):
         return
     with naming(name):
         for file, stored in receipt.links.items():
-            original, expected = shelf.folder / stored, receipt.manifest.files[file]
+            original, expected = store.folder / stored, receipt.manifest.files[file]
             if (
-                not os.path.lexists(shelf.results / file)
+                not os.path.lexists(store.results / file)
                 and original.is_file()
                 and checksum(original) == expected.xxh3_64
             ):
-                link_file(original, shelf.results / file)
-        if not (shelf.results / MANIFEST).exists() and all(holds(shelf, receipt, file) for file in receipt.links):
-            write_json(shelf.results / MANIFEST, receipt.manifest.to_json())
+                remove_partials((store.results / file).parent)
+                link_or_copy(original, store.results / file)
+        seals, files = Seals(store), receipt.manifest.files
+        if not (store.results / MANIFEST).exists() and all(seals.is_intact(file, files[file]) for file in files):
+            remove_partials(store.results)
+            write_json(store.results / MANIFEST, receipt.manifest.to_json())
 
 
 def check_frozen(config: Config, name: str) -> None:

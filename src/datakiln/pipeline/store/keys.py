@@ -1,9 +1,10 @@
 """Keys: short names for everything that a result depends on."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
+from pathlib import PurePath
 from typing import Any
 
 import xxhash
@@ -15,12 +16,22 @@ KEY_PATTERN = "[0-9a-f]{16}"
 
 
 def key_of(**ingredients: Any) -> str:
-    """Hash canonical JSON, in which the order of a mapping's keys does not count."""
-    text = json.dumps(ingredients, sort_keys=True, default=dataclasses.asdict)
-    return xxhash.xxh3_64_hexdigest(text.encode())
+    """Hash plain values and dataclasses of them. The order of a mapping's keys counts, as it may order a result."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(ingredients, default=_as_json).encode())
+
+
+def _as_json(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    raise TypeError(f"A {type(value).__name__} cannot be part of a key")
 
 
 def fingerprint_of(states: Iterable[FileState]) -> Fingerprint:
+    """Count a source's files and bytes, and hash their names, sizes and modification times."""
     digest = xxhash.xxh3_128()
     files = total = 0
     for name, size, mtime_ns in states:
@@ -28,3 +39,12 @@ def fingerprint_of(states: Iterable[FileState]) -> Fingerprint:
         files += not name.endswith("/")
         total += size
     return Fingerprint(files, total, digest.hexdigest())
+
+
+def combined(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
+    """Return one fingerprint that stands for several sources."""
+    first, *others = members = list(fingerprints)
+    if not others:
+        return first
+    digest = xxhash.xxh3_128_hexdigest("".join(member.digest for member in members).encode())
+    return Fingerprint(sum(member.files for member in members), sum(member.size for member in members), digest)

@@ -4,33 +4,33 @@ import gzip
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from datakiln.core.locations import RECORD
 from datakiln.core.manifest import MANIFEST
 from datakiln.pipeline.plan import Plan
-from datakiln.pipeline.store.entries import SOURCE_LIST, Entry, Shelf, shelves_in
+from datakiln.pipeline.store.datasets import DatasetStore, stores_in
+from datakiln.pipeline.store.entries import SOURCE_LIST, Entry
 from datakiln.pipeline.store.keys import KEY_PATTERN
 
 _ENTRY = re.compile(rf"[a-z]+_.+-{KEY_PATTERN}")
-_SCRAP = re.compile(rf"{_ENTRY.pattern}\.error|({_ENTRY.pattern})?\.[0-9a-f]+\.partial")
+_SCRAP = re.compile(rf".+-{KEY_PATTERN}\.(error|job)|({_ENTRY.pattern})?\.[0-9a-f]+\.partial|.+\.[0-9a-f]+\.alive")
 
 
 @dataclass(frozen=True)
 class Leftover:
+    """A file or folder of the store that `datakiln clean` removes."""
+
     path: Path
     files: list[Path]
     """The files that datakiln made there."""
     missing_source: str | None = None
     """A source file that it was made from and that is gone, in which case this may be the only copy."""
-
-    @property
-    def size(self) -> int:
-        """The bytes that its removal frees. A file with another link frees none."""
-        return sum(status.st_size for status in map(os.lstat, self.files) if status.st_nlink == 1)
 
     def remove(self) -> None:
         for file in self.files:
@@ -41,21 +41,39 @@ class Leftover:
 
 
 def find_leftovers(output_dir: Path, plans: Mapping[str, Plan]) -> list[Leftover]:
-    """`plans` are those of the current config. Other datasets keep just what they have published."""
-    return [each for shelf in shelves_in(output_dir) for each in _leftovers_on(shelf, plans.get(shelf.dataset))]
+    """List all leftovers. `plans` are those of the current config; other datasets keep just what they published."""
+    return [each for store in stores_in(output_dir) for each in _leftovers_in(store, plans.get(store.dataset))]
 
 
-def _leftovers_on(shelf: Shelf, plan: Plan | None) -> Iterator[Leftover]:
-    wanted = {plan.entry(stage).folder.name for stage in plan.stages} if plan else set()
-    if (published := shelf.published()) and (plan or (shelf.results / MANIFEST).exists()):
+def freed_bytes(leftovers: Iterable[Leftover]) -> list[int]:
+    """Return what removing each leftover frees, in this order. A file's bytes are freed with its last link."""
+    removed_links: Counter[int] = Counter()
+    sizes = []
+    for leftover in leftovers:
+        sizes.append(0)
+        for status in map(os.lstat, leftover.files):
+            removed_links[status.st_ino] += 1
+            sizes[-1] += status.st_size if removed_links[status.st_ino] == status.st_nlink else 0
+    return sizes
+
+
+def _leftovers_in(store: DatasetStore, plan: Plan | None) -> Iterator[Leftover]:
+    @cache
+    def missing_source(entry: Entry) -> str | None:
+        needs = record.needs if (record := entry.record()) else []
+        behind = (missing_source(store.entry(need)) for need in needs)
+        return _first_missing_source(entry) or next(filter(None, behind), None)
+
+    wanted = {plan.entry(stage).name for stage in plan.stages} if plan else set()
+    if (published := store.published()) and (plan or (store.results / MANIFEST).exists()):
         wanted.update(published.entries)
-    for path in sorted(shelf.folder.iterdir()):
+    for path in sorted(store.folder.iterdir()):
         if path.name in wanted or path.is_symlink():
             continue
-        if _SCRAP.fullmatch(path.name):
+        if _SCRAP.fullmatch(path.name) or (path == store.planning_folder and not plan):
             yield Leftover(path, _files_under(path))
         elif _ENTRY.fullmatch(path.name) and (files := _files_of(Entry(path))) is not None:
-            yield Leftover(path, files, _missing_source(shelf, Entry(path)))
+            yield Leftover(path, files, missing_source(Entry(path)))
 
 
 def _files_under(path: Path) -> list[Path]:
@@ -63,7 +81,7 @@ def _files_under(path: Path) -> list[Path]:
 
 
 def _files_of(entry: Entry) -> list[Path] | None:
-    """None for a folder that only looks like an entry."""
+    """Return the files that datakiln made in an entry, or None for a folder that only looks like one."""
     files = _files_under(entry.folder)
     if record := entry.record():
         ours = {entry.folder / name for name in (RECORD, SOURCE_LIST, *record.files)}
@@ -71,11 +89,7 @@ def _files_of(entry: Entry) -> list[Path] | None:
     return files if not files or entry.folder / SOURCE_LIST in files else None
 
 
-def _missing_source(shelf: Shelf, entry: Entry) -> str | None:
+def _first_missing_source(entry: Entry) -> str | None:
     with suppress(FileNotFoundError), gzip.open(entry.folder / SOURCE_LIST, "rt", encoding="ascii") as listing:
-        for path in map(json.loads, listing):
-            if not os.path.exists(path):
-                return str(path)
-    record = entry.record()
-    found = (_missing_source(shelf, shelf.entry(need)) for need in (record.needs if record else ()))
-    return next(filter(None, found), None)
+        return next((str(path) for path in map(json.loads, listing) if not os.path.exists(path)), None)
+    return None

@@ -1,0 +1,106 @@
+"""Job files: what planning tells a job, so that the job reads no config and plans nothing."""
+
+import io
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datakiln.core.errors import DataError
+from datakiln.core.manifest import Fingerprint
+from datakiln.pipeline.store.datasets import DatasetStore
+from datakiln.pipeline.store.entries import Entry
+from datakiln.pipeline.store.origins import Origin
+
+_PACKAGES_OF_VALUES = ("datakiln", "pathlib", "datetime", "decimal", "fractions", "collections")
+_BUILTIN_VALUES = ("set", "frozenset", "range", "slice", "complex")
+
+
+@dataclass(frozen=True)
+class NeededEntry:
+    """The entry of a stage that a job needs."""
+
+    entry: Entry
+    reads: tuple[str, ...]
+    """Glob patterns of those of its files that the job reads."""
+    publishes: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class BorrowedFile:
+    """A file that a job borrows: either one of another dataset's entry, or one with a known checksum, or none."""
+
+    path: Path
+    maker: Entry | None
+    checksum: str | None
+
+
+@dataclass(frozen=True)
+class PlannedSource:
+    """How one of a job's sources looked when the job was planned."""
+
+    fingerprint: Fingerprint
+    origin: Origin
+    is_noted: bool
+    """Whether the store has a note on this origin."""
+
+
+@dataclass(frozen=True)
+class StageJob:
+    """The work of one stage. The fields that `Stage` has too mean the same."""
+
+    store: DatasetStore
+    entry: Entry
+    rule: str
+    """`<kind>_<stage>`, which is also the name of the script."""
+    split: str | None
+    libraries: tuple[str, ...]
+    format_version: int
+    code_key: str
+    recipe_key: str
+    needs: tuple[NeededEntry, ...]
+    borrowed: tuple[BorrowedFile, ...]
+    sources: tuple[PlannedSource, ...]
+    published_files: tuple[str, ...]
+    """The files that the script must write."""
+    is_forced: bool
+    """Whether the user asked for it to be computed, even if the store has the same result."""
+    options_and_sources: bytes
+    """These are pickled apart, as reading them imports the kind's modules, which a job that only links is spared."""
+
+    @property
+    def is_report(self) -> bool:
+        return self.rule.endswith("_report")
+
+
+def write_job_file(path: Path, content: object) -> None:
+    """Write a job file. It lasts only until its dataset is published, so it is not synced."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".error").unlink(missing_ok=True)
+    pickled = pickle.dumps(content)
+    # A job that is starting may be reading the file, which the run that submitted it writes only once.
+    if not path.exists() or path.read_bytes() != pickled:
+        path.write_bytes(pickled)
+
+
+def read_job_file(path: Path) -> Any:
+    try:
+        return unpickle_values(path.read_bytes())
+    except (FileNotFoundError, EOFError, pickle.UnpicklingError):
+        raise DataError(f"{path} was removed or damaged during the run.\nRun `snakemake` again.") from None
+
+
+def unpickle_values(pickled: bytes) -> Any:
+    """Unpickle plain values and datakiln's own dataclasses. A pickle that names anything else is refused."""
+    return _ValueUnpickler(io.BytesIO(pickled)).load()
+
+
+class _ValueUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.partition(".")[0]
+        if package in _PACKAGES_OF_VALUES or (package == "builtins" and name in _BUILTIN_VALUES):
+            found = super().find_class(module, name)
+            if isinstance(found, type) and found.__module__.partition(".")[0] == package:
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no plain value")

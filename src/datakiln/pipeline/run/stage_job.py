@@ -1,0 +1,138 @@
+"""The frame around every stage's script: check what was planned, give it a place to write, and commit what it wrote."""
+
+import gzip
+import json
+import os
+import runpy
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from datakiln.core.disk import checksum, require_space, sync
+from datakiln.core.errors import DataError, collected_warnings
+from datakiln.core.locations import SCRIPTS
+from datakiln.core.manifest import FileRecord
+from datakiln.core.progress import logger
+from datakiln.core.sources import FileState, Source
+from datakiln.pipeline.run.job import Job, current_job
+from datakiln.pipeline.run.job_files import StageJob, unpickle_values
+from datakiln.pipeline.run.reuse import FilesOfSources, content_key, link_equal_entry
+from datakiln.pipeline.store.code import CodeKeys
+from datakiln.pipeline.store.entries import SOURCE_LIST, StageRecord
+from datakiln.pipeline.store.keys import fingerprint_of
+from datakiln.pipeline.store.liveness import showing_life
+from datakiln.pipeline.store.origins import note_origins
+
+# Room for a record and a few small files. Stages that write more ask for more.
+LEAST_FREE_BYTES = 1 << 20
+# A thread that returns from a short library call waits this long for the interpreter. Python's default is 5 ms.
+SWITCH_SECONDS = 5e-5
+
+
+def run_stage(job: StageJob, threads: int) -> None:
+    """Make the job's entry: from links if the store has the same result, and else by running the stage's script."""
+    with showing_life(job.store):
+        records = [need.entry.whole_record() for need in job.needs]
+        key = content_key(job, records)
+        if link_equal_entry(job, key):
+            logger.debug("linked the files of an equal entry")
+            return
+        warnings = [text for record in records for text in record.warnings] if job.is_report else []
+        _compute(job, key, tuple(dict.fromkeys(warnings)), _prepare_libraries(threads))
+
+
+def _prepare_libraries(threads: int) -> int:
+    """Tell the libraries, before they are imported, how many threads to start. Returns those that the job may use."""
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = min(threads, usable)
+    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "NUMEXPR_NUM_THREADS"), str(threads)))
+    # Stages spread their work over threads themselves, and BLAS would start a pool under each of them.
+    os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"))
+    sys.setswitchinterval(SWITCH_SECONDS)
+    return threads
+
+
+def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -> None:
+    script = SCRIPTS / f"{job.rule}.py"
+    if CodeKeys(job.store.output_dir).of_file(script, job.libraries) != job.code_key:
+        raise _changed("datakiln or a library")
+    options, sources = unpickle_values(job.options_and_sources)
+    _check_unchanged(job, sources)
+    source_keys = [planned.origin.key for planned in job.sources]
+    format_versions = {job.format_version}
+    with job.entry.drafting() as draft:
+        require_space(draft, LEAST_FREE_BYTES)
+        logger.debug("started %s", job.entry.folder)
+        given = Job(
+            dataset=job.store.dataset,
+            split=job.split,
+            options=options,
+            sources=sources,
+            inputs={need.entry.label: need.entry.folder for need in job.needs},
+            published={name: need.entry.folder / file for need in job.needs for name, file in need.publishes.items()},
+            warnings=warnings,
+            borrowed=tuple(file.path for file in job.borrowed),
+            out=draft,
+            threads=threads,
+            require_format_version=format_versions.add,
+            reuse=FilesOfSources(job, dict(zip(sources, source_keys, strict=True)), draft).link,
+        )
+        current_job.set(given)
+        with collected_warnings(partial(logger.warning, "warning: %s")) as raised:
+            runpy.run_path(str(script))
+        files = _checksum_and_sync(draft)
+        if absent := set(job.published_files) - set(files):
+            raise RuntimeError(f"{job.entry.label} did not write {sorted(absent)}")
+        _record_sources(job, sources, draft)
+        needs, version = [need.entry.name for need in job.needs], max(format_versions)
+        record = StageRecord(job.code_key, needs, files, sorted(raised), version, source_keys, job.recipe_key, key)
+        job.entry.commit(draft, record)
+    logger.debug("finished")
+
+
+def _checksum_and_sync(draft: Path) -> dict[str, FileRecord]:
+    """Checksum the files while the disk takes them."""
+    paths = sorted(path for path in draft.rglob("*") if path.is_file())
+    with ThreadPoolExecutor(1) as disk:
+        syncing = disk.map(sync, paths)
+        files = {path.relative_to(draft).as_posix(): FileRecord(path.stat().st_size, checksum(path)) for path in paths}
+        list(syncing)
+    return files
+
+
+def _record_sources(job: StageJob, sources: Sequence[Source], draft: Path) -> None:
+    """Fail if a source changed during the job. The list of files lets `clean` tell whether they are still there."""
+    with gzip.open(draft / SOURCE_LIST, "wt", compresslevel=1, encoding="ascii") as listing:
+        _check_unchanged(job, sources, listing)
+    sync(draft / SOURCE_LIST)
+    new = [
+        (source, planned.origin) for source, planned in zip(sources, job.sources, strict=True) if not planned.is_noted
+    ]
+    note_origins(job.store.origins_folder, new)
+
+
+def _check_unchanged(job: StageJob, sources: Sequence[Source], listing: TextIO | None = None) -> None:
+    """Raise unless the sources and the borrowed files are as planned. Their paths go to `listing`, if it is given."""
+
+    def listed(source: Source) -> Iterator[FileState]:
+        for state in source.states():
+            if listing:
+                listing.write(json.dumps(f"{source.path}/{state.name}".rstrip("/")) + "\n")
+            yield state
+
+    try:
+        for source, planned in zip(sources, job.sources, strict=True):
+            if fingerprint_of(listed(source)) != planned.fingerprint:
+                raise _changed("the source")
+    except FileNotFoundError:
+        raise _changed("the source") from None
+    for file in job.borrowed:
+        if file.maker is None and file.checksum != (checksum(file.path) if file.path.exists() else None):
+            raise _changed(file.path)
+
+
+def _changed(what: object) -> DataError:
+    return DataError(f"{what} changed after this job was planned.\nRun `snakemake` again.")

@@ -1,0 +1,186 @@
+"""What the rules ask of the library: file patterns, and the functions behind `input`, `params` and `resources`.
+
+Snakemake shows an exception from any of these with a traceback, so they end the run with the bare message instead.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from datakiln.core.description import REPORT
+from datakiln.core.disk import disable_hdf5_locks
+from datakiln.core.errors import DataError
+from datakiln.core.locations import LOGS
+from datakiln.core.manifest import MANIFEST
+from datakiln.core.stage import Cost, Stage
+from datakiln.pipeline.config.files import gather_config
+from datakiln.pipeline.config.validation import validate_config
+from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.plans import make_plans
+from datakiln.pipeline.run.commands import entry_command, publish_command, select_command, stage_command
+from datakiln.pipeline.run.console import exit_on_error
+from datakiln.pipeline.run.job_files import StageJob, read_job_file
+from datakiln.pipeline.snakemake import SnakemakeRun
+from datakiln.pipeline.store.datasets import DatasetStore
+from datakiln.pipeline.store.entries import Entry
+from datakiln.pipeline.work import RunWork
+
+
+class Wildcards(Protocol):
+    """The wildcards of a stage's rule."""
+
+    dataset: str
+    label: str
+    key: str
+
+
+class Wiring:
+    """Connects the rules to one run's config and plans.
+
+    A run shows Snakemake only the stages that are going to run, since each job in its graph costs time, and a dataset
+    may have hundreds of finished parts. A Snakemake that was started for one job plans nothing, and finds its job file.
+
+    Snakemake reruns a job whose params changed, unless they come from a function that takes `output`. The commands
+    hold the install's path, so they take it: keys alone decide what runs.
+    """
+
+    @exit_on_error()
+    def __init__(self, config: Mapping[str, Any], workflow: object, verbatim: Callable[[str], str]) -> None:
+        """`verbatim` is Snakemake's `local`. It marks a path as final, so that no module prefixes it a second time."""
+        disable_hdf5_locks()
+        self._snakemake, self._verbatim = SnakemakeRun(workflow), verbatim
+        given = validate_config(gather_config(self._snakemake.config_files, config))
+        self._config = replace(given, output_dir=self._snakemake.with_module_prefix(given.output_dir))
+        self._plans = {} if self._snakemake.is_spawned else make_plans(self._config)
+        self._work = RunWork(self._snakemake, len(self._plans))
+        self._commands: dict[Stage, list[str]] = {}
+        self._costs: dict[tuple[Stage, int], Cost] = {}
+        self.datasets = [name for name, settings in given.datasets.items() if not settings.frozen]
+
+    def record_pattern(self, rule: str) -> str:
+        """Return the pattern of a stage's one declared output: the record, which appears together with its files."""
+        kind, _, stage = rule.partition("_")
+        return self._path(self._store("{dataset}").entry(f"{kind}_{{label,{stage}(-[^/]+)?}}-{{key}}").record_file)
+
+    def receipt_pattern(self) -> str:
+        return self._path(self._store("{dataset}").receipt_file("{key}"))
+
+    def log(self, name: str, dataset: str = "{dataset}") -> str:
+        return self._path(LOGS / dataset / f"{name}.log")
+
+    def manifests(self, _: object) -> list[str]:
+        return [self.manifest(name) for name in self._config.datasets]
+
+    def manifest(self, dataset: str) -> str:
+        return self._path(self._store(dataset).results / MANIFEST)
+
+    def data_files(self, dataset: str) -> list[str]:
+        store = self._store(dataset)
+        if dataset in self._plans:
+            names = self._plans[dataset].published_names
+        else:
+            names = list(receipt.links) if (receipt := store.published()) else []
+        return [self._path(store.results / name) for name in names if name != REPORT]
+
+    def reports(self, dataset: str) -> list[str]:
+        return [self._path(self._store(dataset).results / REPORT)] if self._config.report else []
+
+    @exit_on_error()
+    def receipt(self, dataset: str) -> list[str]:
+        """Return the input of a dataset's rule `publish_<name>`."""
+        if (plan := self._plans.get(dataset)) is None:
+            return []
+        self._work.of(plan)
+        return [self._path(plan.store.receipt_file(plan.receipt_key))]
+
+    @exit_on_error()
+    def records_to_select(self, wildcards: Wildcards) -> list[str]:
+        """Return the input of the rule `select`: the records that it waits for."""
+        plan = self._plans[wildcards.dataset]
+        if self._snakemake.is_scheduling and not self._work.of(plan).to_select:
+            # Snakemake reruns a job whose list of inputs changed, but keeps a file whose inputs cannot be had.
+            return [self._path(plan.store.folder / "nothing to select")]
+        return self._records_to_wait_for((plan, stage) for stage in plan.stages)
+
+    @exit_on_error()
+    def needs(self, wildcards: Wildcards) -> list[str]:
+        """Return the input of a stage's rule: the records that it waits for, those of other datasets included."""
+        if self._snakemake.is_spawned:
+            job: StageJob = read_job_file(self._entry(wildcards).job_file)
+            entries = [*(need.entry for need in job.needs), *(file.maker for file in job.borrowed if file.maker)]
+            # In a group of jobs, some are yet to be made. A shared file system may also be late to show one.
+            return [self._path(entry.record_file) for entry in entries if not entry.record_file.exists()]
+        plan, stage = self._find(wildcards)
+        makers = [loan.maker for loan in plan.loans(stage) if loan.maker]
+        return self._records_to_wait_for([*((plan, need) for need in stage.needs), *makers])
+
+    @exit_on_error()
+    def stage_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        if self._snakemake.is_spawned or not self._snakemake.runs_jobs:
+            return entry_command(self._entry(wildcards))
+        plan, stage = self._find(wildcards)
+        if stage not in self._commands:
+            self._commands[stage] = stage_command(plan, stage, is_forced=stage in self._work.of(plan).forced)
+        return self._with_flags(self._commands[stage])
+
+    @exit_on_error()
+    def select_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        plan = self._plans[wildcards.dataset]
+        return self._with_flags(select_command(plan, write=self._snakemake.runs_jobs and self._work.of(plan).to_select))
+
+    def publish_command(self, dataset: str) -> list[str]:
+        return self._with_flags(publish_command(self._plans[dataset])) if dataset in self._plans else []
+
+    def mem_mb(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
+        return self._cost(wildcards, threads).mem_mb * int(2 ** (attempt - 1))
+
+    def runtime(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
+        return self._cost(wildcards, threads).minutes * int(2 ** (attempt - 1))
+
+    def attempt(self, wildcards: Wildcards, attempt: int) -> int:
+        return attempt
+
+    def summary(self) -> str:
+        """Return the lines that end the run, unless the compact log is going to print them."""
+        return "" if self._work.display else self._work.summary()
+
+    def _path(self, path: Path) -> str:
+        return self._verbatim(str(path))
+
+    def _store(self, dataset: str) -> DatasetStore:
+        return DatasetStore(self._config.output_dir, dataset)
+
+    def _entry(self, wildcards: Wildcards) -> Entry:
+        store = self._store(wildcards.dataset)
+        if self._snakemake.is_spawned:  # By now, the config may give the dataset another kind, or none.
+            found = store.folder.glob(f"*_{wildcards.label}-{wildcards.key}.job")
+            return store.entry(next(found, Path(f"{wildcards.label}-{wildcards.key}.job")).stem)
+        plan, stage = self._find(wildcards)
+        return plan.entry(stage)
+
+    def _with_flags(self, command: list[str]) -> list[str]:
+        return [*command, "--quiet"] if self._work.display else command
+
+    def _records_to_wait_for(self, stages: Iterable[tuple[Plan, Stage]]) -> list[str]:
+        shows_all = not self._snakemake.is_scheduling
+        waited_for = [plan.entry(stage) for plan, stage in stages if shows_all or stage in self._work.of(plan).to_run]
+        return [self._path(entry.record_file) for entry in dict.fromkeys(waited_for)]
+
+    @exit_on_error()
+    def _cost(self, wildcards: Wildcards, threads: int) -> Cost:
+        """Snakemake asks again for every waiting job whenever it schedules one, so a final estimate is kept."""
+        if self._snakemake.is_spawned:
+            return Cost()  # The cluster has granted what the submitting run asked for.
+        plan, stage = self._find(wildcards)
+        if (stage, threads) in self._costs:
+            return self._costs[stage, threads]
+        is_final = all(plan.entry(need).record_file.exists() for need in stage.needs)
+        cost = plan.cost(stage, threads)
+        return self._costs.setdefault((stage, threads), cost) if is_final else cost
+
+    def _find(self, wildcards: Wildcards) -> tuple[Plan, Stage]:
+        plan = self._plans.get(wildcards.dataset)
+        if plan and (stage := plan.by_label.get(wildcards.label)) and plan.key(stage) == wildcards.key:
+            return plan, stage
+        raise DataError(f"{wildcards.dataset}: the config has no such stage.\nName a published file as the target.")

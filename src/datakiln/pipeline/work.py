@@ -1,0 +1,97 @@
+"""The work that one run has to do for each dataset, and what must be in place around its jobs."""
+
+import atexit
+from contextlib import ExitStack, chdir
+from dataclasses import dataclass
+from pathlib import Path
+
+from datakiln.core.locations import LOGS
+from datakiln.core.manifest import MANIFEST
+from datakiln.core.stage import Stage
+from datakiln.pipeline.plan import Plan, naming
+from datakiln.pipeline.run.display import ProgressDisplay
+from datakiln.pipeline.run.summary import DatasetOutcome, summary_text
+from datakiln.pipeline.snakemake import SnakemakeRun, cancel_scheduler_timers
+from datakiln.pipeline.store.audit import apply_audit, audit
+from datakiln.pipeline.store.datasets import DatasetStore
+from datakiln.pipeline.store.liveness import showing_life
+from datakiln.pipeline.store.publish import make_replaceable
+from datakiln.pipeline.store.seals import Seals
+
+
+@dataclass(frozen=True)
+class DatasetWork:
+    """What a run has to do for one dataset."""
+
+    to_run: frozenset[Stage]
+    forced: frozenset[Stage]
+    """Those of them that the user asked to have computed again."""
+    to_select: bool
+    """Whether a version is to be selected and published. If not, the dataset is up to date."""
+
+
+class RunWork:
+    """Audits each dataset when Snakemake first asks for it, so that a run for one dataset leaves the others alone."""
+
+    def __init__(self, snakemake: SnakemakeRun, datasets: int) -> None:
+        self._snakemake, self._datasets, self._folder = snakemake, datasets, Path.cwd()
+        self._work: dict[str, DatasetWork] = {}
+        self._outcomes: list[DatasetOutcome] = []
+        self.display: ProgressDisplay | None = None
+        # Snakemake's `onsuccess` and `onerror` do not run where the workflow is a module.
+        self._at_exit = ExitStack()
+        atexit.register(self._at_exit.close)
+
+    def of(self, plan: Plan) -> DatasetWork:
+        if plan.name not in self._work:
+            self._work[plan.name] = self._find_work(plan)
+        return self._work[plan.name]
+
+    def summary(self) -> str:
+        """Return the lines that end the run, once no job is left."""
+        cancel_scheduler_timers()
+        with chdir(self._folder):  # Under `--directory`, Snakemake may have left it.
+            return summary_text(self._outcomes, self._datasets)
+
+    def _find_work(self, plan: Plan) -> DatasetWork:
+        snakemake, store, found = self._snakemake, plan.store, audit(plan)
+        receipt = store.receipt_file(plan.receipt_key)
+        forced = {stage for stage in plan.stages if snakemake.is_forced(plan.entry(stage).record_file)}
+        to_select = not found.up_to_date or bool(forced) or snakemake.is_forced(receipt)
+        to_run = {*found.to_run, *forced}
+        if to_select and found.up_to_date:
+            to_run |= {stage for stage in plan.stages if not plan.entry(stage).record()}
+        if to_select:
+            # Snakemake takes a file that exists for done, unless its own triggers, which miss much, say otherwise.
+            for file in (receipt, store.results / MANIFEST, *(entry.record_file for entry in found.damaged)):
+                snakemake.force(file)
+        if snakemake.is_scheduling and (to_select or snakemake.is_forced(store.results / MANIFEST)):
+            make_replaceable(store, [MANIFEST, *plan.published_names])
+        if snakemake.runs_jobs:
+            apply_audit(plan, found)
+            self._at_exit.callback(_follow_touch, DatasetStore(store.output_dir.absolute(), plan.name), _time_of(store))
+            if to_select:
+                self._begin(plan, [stage for stage in plan.stages if stage in to_run])
+        return DatasetWork(frozenset(to_run), frozenset(forced), to_select)
+
+    def _begin(self, plan: Plan, to_run: list[Stage]) -> None:
+        LOGS.mkdir(exist_ok=True)  # A scheduler that is told to write there fails the job if it is absent.
+        with naming(plan.name):
+            self._at_exit.enter_context(showing_life(plan.store))
+        self._outcomes.append(DatasetOutcome(plan.store, [plan.entry(stage) for stage in to_run]))
+        if log := self._snakemake.compact_log():
+            self.display = ProgressDisplay(log.stream)
+            log.follow(self.display, self.summary)
+        if self.display:
+            self.display.expect(plan, to_run)
+
+
+def _time_of(store: DatasetStore) -> int | None:
+    """Return when the dataset was last published."""
+    return store.published_file.stat().st_mtime_ns if store.published_file.exists() else None
+
+
+def _follow_touch(store: DatasetStore, published_before: int | None) -> None:
+    """Snakemake touches what a job has published, which would make the next run read it all."""
+    if _time_of(store) != published_before:
+        Seals(store).follow_touch()

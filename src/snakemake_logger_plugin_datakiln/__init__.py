@@ -1,0 +1,126 @@
+"""Snakemake's logger plugin `datakiln`: a few rows of progress and a summary, in place of a block for each job.
+
+profiles/default turns it on. Snakemake imports every installed plugin at each start, so this one imports nothing of
+datakiln, and is handed its display by the workflow.
+"""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from snakemake_interface_logger_plugins.base import LogHandlerBase
+from snakemake_interface_logger_plugins.common import LogEvent
+
+if TYPE_CHECKING:
+    from datakiln.pipeline.run.display import ProgressDisplay
+
+_OPENING_LINES = ("Workflow has started", "Assuming unrestricted shared filesystem", "Building DAG of jobs")
+_NEWS = ("Nothing to be done", "Terminating processes", "Will exit after", "Waiting at most")
+_ECHOES_OF_A_FAILURE = ("Exiting because a job execution failed", "At least one job did not complete successfully")
+_JOB_SCRIPTS = ("run_stage.py", "select_version.py", "publish_version.py")
+
+_TOO_DEEP = "A file given with `--configfile` is nested too deeply to be read.\nA config may be nested 20 deep."
+
+
+class LogHandler(LogHandlerBase):
+    """Passes everything on as Snakemake words it in a dry run, and under `--verbose`, `-p` and the like."""
+
+    writes_to_stream = True
+    writes_to_file = has_filter = has_formatter = needs_rulegraph = False
+
+    def __post_init__(self) -> None:
+        asked = self.common_settings
+        self.stream = sys.stdout if asked.stdout else sys.stderr
+        self._is_compact = not (
+            asked.dryrun or asked.verbose or asked.printshellcmds or asked.debug_dag or asked.show_failed_logs
+        )
+        self._is_compact &= not asked.quiet
+        self._display: ProgressDisplay | None = None
+        self._summary: Callable[[], str] = str
+        self._jobs: dict[int, tuple[str, str, str]] = {}
+        self._failed: dict[int, tuple[str, str, str]] = {}
+        self._errors: list[str] = []
+
+    @property
+    def awaits_datakiln(self) -> bool:
+        """Whether the workflow should call `follow`."""
+        return self._is_compact and self._display is None
+
+    def follow(self, display: "ProgressDisplay", summary: Callable[[], str]) -> None:
+        """Report jobs to `display` from here on, and print `summary()` at the end."""
+        self._display, self._summary, self._folder = display, summary, Path.cwd()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = vars(record)
+        if fields.get("exception") == "RecursionError" and "load_configfile" in record.getMessage():
+            self._print(_TOO_DEEP)
+        elif self._display:
+            self._show_compactly(self._display, record)
+        elif not (self._is_compact and record.getMessage().startswith(_OPENING_LINES)):
+            self._print("\n" * (fields.get("event") == LogEvent.JOB_INFO) + self.format(record))
+
+    def close(self) -> None:
+        """Print the summary, and the errors last."""
+        if display := self._display:
+            self._display = None
+            display.close()
+            for text in (self._summary(), *self._silent_failures(), *dict.fromkeys(self._errors)):
+                self._print(text)
+        super().close()
+
+    def _show_compactly(self, display: "ProgressDisplay", record: logging.LogRecord) -> None:
+        fields, message = vars(record), record.getMessage()
+        event, job_id = fields.get("event"), fields.get("jobid", fields.get("job_id", -1))
+        if event == LogEvent.JOB_INFO:
+            self._job_started(display, job_id, fields)
+        elif event in (LogEvent.JOB_FINISHED, LogEvent.JOB_ERROR) and job_id in self._jobs:
+            dataset, label, _ = job = self._jobs[job_id]
+            display.job_ended(dataset, label, failed=event == LogEvent.JOB_ERROR)
+            self._failed |= {job_id: job} if event == LogEvent.JOB_ERROR else {}
+        elif record.levelno >= logging.ERROR:
+            if not any(words in message for words in (*_ECHOES_OF_A_FAILURE, *_JOB_SCRIPTS)):
+                self._errors.append(self.format(record))
+        elif record.levelno >= logging.WARNING or message.startswith(_NEWS) or not _is_from_snakemake(record):
+            self._print(self.format(record))
+
+    def _job_started(self, display: "ProgressDisplay", job_id: int, fields: dict[str, Any]) -> None:
+        if not any(script in (fields["shellcmd"] or "") for script in _JOB_SCRIPTS):
+            if fields["output"]:  # It is a rule of the user's own.
+                self._print(f"{fields['rule_name']}: {', '.join(fields['output'])}")
+            return
+        [log] = fields["log"]
+        label = fields["wildcards"].get("label", fields["rule_name"])
+        self._jobs[job_id] = Path(log).parent.name, label, log
+        self._failed.pop(job_id, None)
+        display.job_started(*self._jobs[job_id])
+
+    def _silent_failures(self) -> list[str]:
+        """Describe the jobs that failed without logging why, such as those that were killed."""
+        texts = []
+        for dataset, label, log in self._failed.values():
+            with suppress(OSError):
+                if b" ERROR " in (self._folder / log).read_bytes():
+                    continue
+            texts.append(
+                f"{dataset}: the job {label} ended without a message. It may have been killed for its memory or time.\n"
+                "Run again, with more of either or fewer jobs at once. `--verbose` shows what Snakemake knows."
+            )
+        return texts[:3]
+
+    def _print(self, text: str) -> None:
+        if text.strip() in ("", "None"):
+            return
+        with suppress(BrokenPipeError):
+            if self._display:
+                self._display.print(text)
+            else:
+                print(text, file=self.stream, flush=True)
+
+
+def _is_from_snakemake(record: logging.LogRecord) -> bool:
+    """Tell Snakemake's and its plugins' lines from those that a Snakefile logs."""
+    path = Path(record.pathname)
+    return path.suffix == ".py" and any(part.startswith("snakemake") for part in path.parts)
