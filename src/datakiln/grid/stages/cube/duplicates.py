@@ -14,6 +14,7 @@ CELLS_NAMED = 3
 
 
 def duplicate_error(grid: GridTable, period: range, channels: Sequence[str]) -> DataError:
+    """Return the error that names the first cells with several rows in one of these steps, and counts such cells."""
     shape = (len(grid.latitude), len(grid.longitude), len(period))
     cells = shape[0] * shape[1] * shape[2]
     for parts in dict.fromkeys(tuple(grid.table.holders(name)) for name in channels):
@@ -29,19 +30,15 @@ def duplicate_error(grid: GridTable, period: range, channels: Sequence[str]) -> 
                 for _ in range(min(total, CELLS_NAMED)):
                     crowded[found := int(np.argmax(crowded))] = False
                     first.append(tuple(map(int, np.unravel_index(start + found, shape))))
-                return _describe(
-                    grid,
-                    period,
-                    parts,
-                    first,
-                    ("" if len(counts) == cells else "at least ") + counted(total, "such cell"),
-                )
+                at_least = "" if len(counts) == cells else "at least "
+                return _describe(grid, period, parts, first, at_least + counted(total, "such cell"))
     raise AssertionError("rows overflowed their band, but no cell has two")
 
 
 def _describe(
     grid: GridTable, period: range, parts: Sequence[TableFile], cells: list[tuple[int, ...]], total: str
 ) -> DataError:
+    """Word the error. `cells` are (latitude, longitude, time) positions, and the first one's rows decide the remedy."""
     files: dict[str, None] = {}
     times, count = set(), 0
     for part in parts:
@@ -57,18 +54,26 @@ def _describe(
         + grid.timeline.text(period[time])
         for lat, lon, time in cells
     )
-    if len(files) > 1:
-        remedy = "Give each variable and time in one file only."
-    elif len(times) > 1:
-        finer = {"year": "`time_step: month` or `time_step: day`", "month": "`time_step: day`"}.get(step)
-        remedy = f"It has several times in one {step}. " + (
-            f"Set {finer}, or average them." if finer else "Average them."
-        )
-    else:
-        remedy = f"Each cell needs one row per {step}. Remove or average the repeats; of several depths, keep one."
     years = "from {} to {}".format(*grid.timeline.texts([period[0], period[-1]]))
     also = f"; next come {' and '.join(others)}" if others else ""
     verb = "hold" if len(files) > 1 else "holds"
     return DataError(
-        f"{' and '.join(list(files)[:3])} {verb} {count:,} rows for {first} ({total} {years}{also}).\n{remedy}"
+        f"{' and '.join(list(files)[:3])} {verb} {count:,} rows for {first} ({total} {years}{also}).\n"
+        f"{_remedy(step, len(files), len(times))}"
+    )
+
+
+def _remedy(step: str, files: int, times: int) -> str:
+    """Advise on a cell whose rows come from so many files, and have so many different timestamps."""
+    if files > 1:
+        return "Give each variable and time in one file only, or use `sources`, with `overlap: first` or `last`."
+    if times > 1:
+        finer = {"year": "`time_step: month` or `time_step: day`", "month": "`time_step: day`"}.get(step)
+        return (
+            f"It has several times in one {step}. Set {finer or 'a `time_step` of hours, such as `6h`'}, or average "
+            "them: use `sources`, with `aggregate: mean`."
+        )
+    return (
+        f"Each cell needs one row per {step}. Remove or average the repeats. To keep one of several depths, use "
+        "`sources`, with `select`."
     )

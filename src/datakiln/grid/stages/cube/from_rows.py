@@ -1,6 +1,7 @@
 """One split's cube from scanned tables: rows are normalized, and placed by their coordinates. Other cells are NaN."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -79,6 +80,8 @@ class _RowPlacer:
                 self._columns[part][channel] = name
         self._row_layouts = list(dict.fromkeys(tuple(columns) for columns in self._columns.values()))
         """The channels in each kind of row. Files that have the same channels give the same kind."""
+        self._detectors: dict[tuple[int, str], SentinelDetector] = defaultdict(SentinelDetector)
+        """By thread and channel. A thread keeps its own for all runs, as a detector's first batch is its slowest."""
         self.bands = Bands(shape, list(map(len, self._row_layouts)), descriptor, start)
 
     def gather(self, split: str, threads: int) -> None:
@@ -86,12 +89,12 @@ class _RowPlacer:
         contents = self._grid.contents
         runs = [(part, run) for part in self._columns for run in shares(contents[part].batches_in(self._steps))]
         findings, progress = CubeFindings(self._fit), Progress("reading", sum(len(run) for _, run in runs), "batches")
-        detectors: dict[str, SentinelDetector] = defaultdict(SentinelDetector)
-        for (_, run), (found, seen) in zip(runs, ordered_map(self._gather_run, runs, threads), strict=True):
+        for (_, run), found in zip(runs, ordered_map(self._gather_run, runs, threads), strict=True):
             findings.absorb(found)
-            for name, detector in seen.items():
-                detectors[name].merge(detector)
             progress.advance(len(run))
+        detectors: dict[str, SentinelDetector] = defaultdict(SentinelDetector)
+        for (_, name), detector in self._detectors.items():
+            detectors[name].merge(detector)
         for name, detector in detectors.items():
             for message in detector.warnings(name):
                 warn(f"{split}: {message}")
@@ -118,35 +121,34 @@ class _RowPlacer:
         """Copy a band's rows into `cells`, which is (cell and step, channel). Return which got any value."""
         observed = np.zeros(len(cells), bool)
         earlier: list[tuple[set[str], NDArray[np.bool_]]] = []
-        for channels, (places, values) in zip(self._row_layouts, self.bands.rows(number), strict=True):
+        for channels, rows in zip(self._row_layouts, self.bands.rows(number), strict=True):
             has_row = np.zeros(len(cells), bool)
-            has_row[places] = True
+            has_row[rows.places] = True
             clashes = any(others.intersection(channels) and (has_row & theirs).any() for others, theirs in earlier)
-            if clashes or np.count_nonzero(has_row) < len(places):
+            if clashes or np.count_nonzero(has_row) < len(rows.places):
                 raise DuplicateRowError
             earlier.append((set(channels), has_row))
             positions = [self._fit.channels.index(name) for name in channels]
             if positions[-1] - positions[0] == len(positions) - 1:
-                cells[places, positions[0] : positions[-1] + 1] = values
+                _as_records(cells[:, positions[0] : positions[-1] + 1])[rows.places] = _as_records(rows.values)
             else:
-                cells[places[:, None], positions] = values
-            observed[places[_has_any_value(values)]] = True
+                cells[rows.places[:, None], positions] = rows.values
+            observed[rows.places[rows.has_value]] = True
         return observed
 
-    def _gather_run(self, run: tuple[TableFile, Sequence[int]]) -> tuple[CubeFindings, dict[str, SentinelDetector]]:
+    def _gather_run(self, run: tuple[TableFile, Sequence[int]]) -> CubeFindings:
         (part, batches), findings = run, CubeFindings(self._fit)
-        names, detectors = self._columns[part], defaultdict[str, SentinelDetector](SentinelDetector)
+        names, thread = self._columns[part], threading.get_ident()
         for placed in self._grid.place(part, batches, self._steps, list(names.values())):
             columns = np.empty((1 + len(names), len(placed.time)), np.float32)
             for column, (channel, name) in zip(columns[1:], names.items(), strict=True):
                 values = without_sentinels(placed.rows.numbers(name)[placed.chosen], self._missing_values)
-                findings.normalize(channel, detectors[channel].cleaned(values), column)
+                findings.normalize(channel, self._detectors[thread, channel].cleaned(values), column)
             within = placed.longitude * len(self._steps) + placed.time
             self.bands.append(self._row_layouts.index(tuple(names)), placed.latitude, within, columns)
-        return findings, detectors
+        return findings
 
 
-def _has_any_value(rows: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Return which rows are not all NaN. For rows of ten values, `einsum` is 1.5 times as fast as `any`."""
-    counts: NDArray[np.uint16] = np.einsum("ij->i", (rows == rows).view(np.uint8), dtype=np.uint16)
-    return counts > 0
+def _as_records(rows: NDArray[np.float32]) -> NDArray[np.void]:
+    """View each row of a two-dimensional array as one opaque item. NumPy scatters those GAIN times as fast as rows."""
+    return rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1])))[:, 0]
