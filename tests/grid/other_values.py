@@ -22,6 +22,14 @@ OTHER_VALUES = {
     "coordinate_channels": "indices",
     "time_step": "year",
     "legacy": True,
+    "sources": {"sea": "data/other.feather"},
+    "grid": {"resolution": 2, "latitude": [0, 6], "longitude": [10, 18]},
+    "mask": "sst",
+    "lead": 1,
+    "wrap": True,
+    "derived": {"density": "sss - sst / 5"},
+    "transform": {"sst": "anomaly"},
+    "holdout": {"latitude": [0, 1]},
 }
 
 
@@ -31,6 +39,10 @@ def prepare(lab, name, key):
     if key == "time_step":  # Januaries alone, which can be read by month or by year.
         sea_table().to_pandas().query("month == 1").to_feather(lab.data / "sea.feather")
         lab.change(name, window=1)
+    if key == "sources":
+        lab.change(name, source=None, sources={"sea": "data/sea.feather"})
+    if key == "wrap":
+        sea_table().to_pandas().eval("longitude = 45 * (longitude - 10.5)").to_feather(lab.data / "sea.feather")
     if key == "normalizer":
         lab.build()
         text = (lab.results / name / "normalizer.json").read_text()

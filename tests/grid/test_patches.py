@@ -9,6 +9,7 @@ import pytest
 from datakiln.core.errors import DataError
 from datakiln.grid import PatchDataset, Stitcher
 from tests.grid.tables import SETTINGS, table_of
+from tests.project import REPOSITORY
 
 
 def sparse_table():
@@ -58,17 +59,16 @@ def test_percent_keeps_the_best_labelled_and_breaks_ties_all_over_the_grid(sea):
     sea.build(table_of())
     tied = PatchDataset(sea.folder, "train", percent=0.25).indexes
     assert len({(row, column) for row, column, _ in tied.tolist()}) == 3 * 4
-
-    def scrambled(start):
-        mixed = 0
-        for part in start:
-            mixed = (mixed + part + 1) * 0x9E3779B97F4A7C15 % 2**64
-            mixed ^= mixed >> 29
-        return mixed
-
-    assert tied.tolist() == sorted(sorted(sea.index().tolist(), key=scrambled)[:66])
+    assert len(set(tied[:, 2].tolist())) > 22 / 2
+    assert tied.tolist() == sorted(tied.tolist())
     with pytest.raises(ValueError, match="a share"):
         PatchDataset(sea.folder, "train", percent=25)
+
+
+def test_percent_breaks_ties_as_the_first_release_did():
+    """All 23 patches of this stored result have three labels. The first release chose these five."""
+    chosen = PatchDataset(REPOSITORY / "tests" / "formats" / "v1" / "sea", "train", percent=0.25).indexes
+    assert chosen[:, 2].tolist() == [4, 7, 12, 15, 20]
 
 
 def test_an_index_out_of_range_is_an_error_and_npy_in_a_folders_name_is_not(sea, tmp_path):

@@ -144,7 +144,7 @@ def test_cdo_reads_a_stitched_map_as_a_longitude_latitude_grid(project, step, ch
         )
         return done.stdout.split()
 
-    assert cdo("griddes")[4:7] == ["gridtype", "=", "lonlat"]
+    assert "gridtype = lonlat gridsize = 40" in " ".join(cdo("griddes"))
     assert cdo("showunit") == ["uatm"]
     assert cdo("showtimestamp")[1] == {"month": "2002-02-01T00:00:00", "6h": "2019-03-04T06:00:00"}[step]
     second = world.pco2.sel(time=maps.time[1]).sel(latitude=[20, 40])
