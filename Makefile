@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
-BENCHMARKS ?= reruns mesh grid sources archive
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint envs/constraints.txt
+# Every module in benchmarks/ that is a program. `downloads` needs cdo, and `archive_downloads` zip and unzip.
+BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__' benchmarks/*.py)))
 
-.PHONY: demo test test-cluster test-detectron2 lint bench reference
+.PHONY: demo test test-cluster test-lowest test-detectron2 lint bench reference
 
 demo: $(VENV)/.core
 	$(BIN)/snakemake --cores 16
@@ -15,8 +16,13 @@ test: $(VENV)/.dev
 	PYTHONPATH=$(abspath $(VENV))/iopath-0.1.9 $(BIN)/pytest -q tests/archive/test_handler.py
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 
+# These tests spend much of their time waiting for Slurm, so three run at once on any machine.
 test-cluster: $(VENV)/.dev
-	bash tests/cluster/with_slurm.sh $(BIN)/pytest -q -m cluster tests/cluster
+	bash tests/cluster/with_slurm.sh $(BIN)/python -m pytest -q --numprocesses 3 --dist worksteal -m cluster tests/cluster
+
+# Builds the example with every dependency at its lower bound, in an environment of its own.
+test-lowest:
+	PYTHON=$(PYTHON) bash tests/install/lowest.sh
 
 test-detectron2: $(VENV)/.core
 	PYTHON=$(abspath $(BIN))/python bash tests/archive/detectron2/run.sh
@@ -41,11 +47,12 @@ $(VENV)/.core: pyproject.toml envs/constraints.txt
 	$(INSTALL) --editable .
 	touch $@
 
-# pip compiles on one core, and takes minutes over TensorFlow and PyTorch. A few of their files are not valid Python.
+# pip compiles on one core, and takes minutes over TensorFlow and PyTorch.
+# A few of their files are for a newer Python, and are never imported, so compileall's verdict is not looked at.
 $(VENV)/.dev: $(VENV)/.core envs/dev.txt
 	$(INSTALL) --no-compile --editable '.[grib,simulations,slurm,zarr]' --requirement envs/dev.txt
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/iopath-0.1.9 iopath==0.1.9
-	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(VENV)/iopath-0.1.9 iopath==0.1.9
+	$(BIN)/python -W ignore -c "import compileall, re; compileall.compile_dir('$(VENV)/lib', rx=re.compile('/tests?/'), quiet=2, workers=0)"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev envs/bench.txt
