@@ -113,7 +113,7 @@ def batches(folder: Path) -> None:
 
 def indexing(root: Path) -> None:
     [stored] = root.glob("results/.store/a/grid_cube-*")
-    options, cube = IndexOptions(WINDOW, PATCH, 2, True, 0, True), np.load(stored / "cube.npy", mmap_mode="r")
+    options, cube = IndexOptions(WINDOW, (PATCH, PATCH), 2, True, 0, True), np.load(stored / "cube.npy", mmap_mode="r")
     write_index(stored, options, "train", root)
     starts = np.load(root / "index.npy")
     some = starts[:: max(1, len(starts) // PATCHES_LOOKED_AT)].tolist()
@@ -135,7 +135,7 @@ def main(short: int, long: int, longest: int) -> None:
     heading("Grid: 180 x 360 cells, 14 columns, 777,600 rows a year")
     with scratch() as name:
         root = Path(name)
-        stages = {f"{short} years": building(root, short, None)}
+        stages = {f"{short} years": building(root, short, 2.2)}
         batches(root / "results" / "a")
         stages[f"{long} years"] = building(root, long, 2.5)
         indexing(root)

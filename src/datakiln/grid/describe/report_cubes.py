@@ -51,7 +51,7 @@ class SplitCube:
         return self._runs(np.sort(self._positions(rows, columns, steps + first)), 1)[:, 0]
 
     def recent_maps(self) -> RecentMaps:
-        steps = range(max(self.meta["first_label"], self._steps - MAP_STEPS), self._steps)
+        steps = range(max(0, self._steps - MAP_STEPS), self._steps)
         thinning = math.ceil(math.sqrt(self._latitudes * self._longitudes / MAP_CELLS))
         sums, counts, latest = [], [], []
         series_sums, series_counts = np.zeros((2, len(steps), self._channels))

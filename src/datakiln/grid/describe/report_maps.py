@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
 from datakiln.core.report import Gallery, Picture, new_figure, picture_of
@@ -72,7 +73,7 @@ class SplitMaps:
             values = denormalized(fit, name, self._recent.latest[..., position].astype(np.float64))
             reach = float(np.nanmax(np.abs(values), initial=0)) or 1
             caption = f"The anomaly of {name} in {self._meta['times'][-1]}."
-            return self._map(values, label, caption, cmap="coolwarm", vmin=-reach, vmax=reach)
+            return self._map(values, label, caption, cmap="bwr", vmin=-reach, vmax=reach)
         values = denormalized(fit, name, self._recent.means[..., position])
         caption = f"The mean of {name}, taken after {transform}." if transform else f"The mean of {name}."
         is_logarithmic = transform == "log10" and np.isfinite(values).any()
@@ -97,7 +98,10 @@ class SplitMaps:
         axes = figure.add_subplot(facecolor=NO_VALUE, xlabel="longitude", ylabel="latitude")
         longitude, latitude = meta["longitude"][::thinning], meta["latitude"][::thinning]
         mesh = axes.pcolormesh(longitude, latitude, values, shading="nearest", **style)
-        figure.colorbar(mesh, label=label, aspect=12, pad=0.02)
+        bar = figure.colorbar(mesh, label=label, aspect=12, pad=0.02)
+        if style.get("norm") == "log":  # Its usual labels are formulas, which a report does not typeset.
+            bar.ax.yaxis.set_major_formatter("{x:g}")
+            bar.ax.yaxis.set_minor_formatter(LogFormatter())
         if meta["holdout"] is not None:
             outline = _outline_of(meta["holdout"][self._thinned], np.asarray(mesh.get_coordinates()))
             axes.plot(*outline.T, color=HELD_OUT, linewidth=1.5, scalex=False, scaley=False)

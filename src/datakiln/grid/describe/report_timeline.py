@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from datakiln.core.report import Picture, new_figure, picture_of
 from datakiln.grid.read.split_files import date_of
@@ -13,7 +12,8 @@ from datakiln.grid.timeline import HOUR, Timeline, seconds_of
 
 SOURCE = "#5b6770"
 BAR = 0.7
-MOST_TICKS = 7
+MOST_TICKS = 6
+ROUND_INTERVALS = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 def timeline_picture(metas: Mapping[str, Mapping[str, Any]], details: ReportDetails | None) -> Picture:
@@ -23,9 +23,10 @@ def timeline_picture(metas: Mapping[str, Mapping[str, Any]], details: ReportDeta
     starts = {split: _step_of(timeline, meta["times"][0]) for split, meta in metas.items()}
     coverage = details.coverage if details else {}
     timings = {channel.source: channel.timing for channel in details.layout.channels} if details else {}
-    ends = [step for runs in coverage.values() for run in runs for step in run]
-    ends += [starts[split] + length for split, meta in metas.items() for length in (0, len(meta["times"]))]
-    first, stop = min(ends), max(ends)
+    first, stop = min(starts.values()), max(starts[split] + len(meta["times"]) for split, meta in metas.items())
+    # A source may run on for decades beside the splits, so only so much of it is shown.
+    reach, ends = (stop - first) // 2 + 1, [step for runs in coverage.values() for run in runs for step in run]
+    first, stop = max(first - reach, min([first, *ends])), min(stop + reach, max([stop, *ends]))
 
     names = [*(source or "source" for source in timings), *metas]
     figure = new_figure(7.5, 0.7 + 0.3 * len(names))
@@ -48,6 +49,7 @@ def timeline_picture(metas: Mapping[str, Mapping[str, Any]], details: ReportDeta
         draw(row, [(start + meta["first_label"], start + len(meta["times"]))], color)
         draw(row, start + np.flatnonzero(np.diff(meta["absent"], prepend=False, append=False)).reshape(-1, 2), "black")
     axes.invert_yaxis()
+    axes.set_xlim(first - (stop - first) / 50, stop + (stop - first) / 50)
     axes.set_xticks(*_ticks(timeline, first, stop))
     of_sources = "A source's bar is where it has records. " * bool(timings)
     return picture_of(figure, f"{of_sources}A split's pale steps are inputs only, and its black ones are gaps.")
@@ -59,13 +61,13 @@ def _step_of(timeline: Timeline, text: str) -> int:
 
 
 def _ticks(timeline: Timeline, first: int, stop: int) -> tuple[list[int], list[str]]:
-    """Return steps and their labels, at the starts of years, or else of months or of days, if there are a few."""
-    for unit in (Timeline("year", timeline.calendar), Timeline("month", timeline.calendar), timeline):
-        low, high = unit.steps_at(timeline.starts([first, stop - 1])).tolist()
-        locator = MaxNLocator(MOST_TICKS if unit.step in ("year", "month") else 4, integer=True, steps=[1, 2, 4, 5, 10])
-        chosen = np.unique(np.clip(locator.tick_values(low, high), low, high + 1).astype(int))
-        steps = timeline.steps_at(unit.starts(chosen))
-        inside = (steps >= first) & (steps <= stop) & np.isin(chosen, locator.tick_values(low, high))
-        if inside.sum() >= 2 or unit.step == timeline.step:
+    """Return a few steps and their labels: starts of years or, on a shorter line, of months, days or steps."""
+    for length in ("year", "month", "day", timeline.step):
+        unit = Timeline(length, timeline.calendar)
+        low, high = unit.steps_at([timeline.starts(first) - 1, timeline.starts(stop)]).tolist()
+        if high - low >= 2 or length == timeline.step:
             break
-    return steps[inside].tolist(), unit.texts(chosen[inside])
+    every = next((each for each in ROUND_INTERVALS if (high - low) / each <= MOST_TICKS), high - low)
+    chosen = np.arange(low + 1, high + 1)
+    chosen = chosen[chosen % every == 0]
+    return timeline.steps_at(unit.starts(chosen)).tolist(), unit.texts(chosen)
