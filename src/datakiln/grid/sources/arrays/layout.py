@@ -16,7 +16,13 @@ from datakiln.grid.sources.arrays.places.maps import SERIES, MapLayout, map_layo
 from datakiln.grid.sources.arrays.points import PointLayout, RaggedLinks
 from datakiln.grid.sources.arrays.roles import Roles, is_vertical
 from datakiln.grid.sources.arrays.times.coordinate import TimeCoordinate, find_time
-from datakiln.grid.sources.arrays.times.records import covered_time, record_times, unlabelled_times
+from datakiln.grid.sources.arrays.times.records import (
+    covered_time,
+    lead_time_dimension,
+    record_times,
+    times_by_lead,
+    unlabelled_times,
+)
 from datakiln.grid.sources.contents import FileContents, RecordTimes, Variable, VariableGroup
 
 MAX_LEVELS = 100_000
@@ -32,6 +38,8 @@ class RecordLayout:
     time: TimeCoordinate | None
     time_dimensions: tuple[str, ...]
     """The records run through all of these, with the last varying fastest."""
+    lead_dimension: str | None = None
+    """For forecasts that overlap, the dimension along which a lead time is chosen, as a level is."""
 
 
 @dataclass
@@ -60,7 +68,8 @@ class FileLayout:
         for name, size in array.sizes.items():
             axis = self.roles.axis(name)
             is_physical = axis and any(axis.text(attribute) not in ("", "1") for attribute in ("units", "positive"))
-            if not 2 <= size <= 3 or is_physical or name in (*layout.maps.dimensions, *layout.time_dimensions):
+            taken = (*layout.maps.dimensions, *layout.time_dimensions, layout.lead_dimension)
+            if not 2 <= size <= 3 or is_physical or name in taken:
                 continue
             if layout.time_dimensions and all(array.shape):
                 first, last = (_slices_in_use(array, layout, name, end) for end in (slice(0, 1), slice(-1, None)))
@@ -78,6 +87,8 @@ class FileLayout:
         return VariableGroup(variables, layout.maps.grid, self._times(layout))
 
     def _times(self, layout: RecordLayout) -> RecordTimes | None:
+        if layout.time and layout.lead_dimension:
+            return times_by_lead(self.roles, layout.time, layout.lead_dimension)
         if layout.time:
             return record_times(self.roles, layout.time)
         if layout.time_dimensions:
@@ -166,7 +177,8 @@ class _LayoutFinder:
             return None
         others = [name for name in array.dimensions if name not in maps.dimensions]
         time = find_time(roles, array, others)
-        time_dimensions = time.dimensions if time else self._unlabelled_time(others)
+        lead = lead_time_dimension(roles, time) if time else None
+        time_dimensions = tuple(name for name in time.dimensions if name != lead) if time else self._unlabelled(others)
         if places is None:
             spread = [name for name in others if name not in time_dimensions and array.sizes[name] > 1]
             horizontal = [name for name in spread if not ((axis := roles.axis(name)) and is_vertical(axis))]
@@ -174,7 +186,7 @@ class _LayoutFinder:
                 raise unplaced_error(roles, array, spread)
             if not time_dimensions:
                 return None
-        return RecordLayout(maps, places, time, time_dimensions)
+        return RecordLayout(maps, places, time, time_dimensions, lead)
 
     def _map_layout(self, places: PlaceCoordinates) -> MapLayout | None:
         if places not in self._maps:
@@ -182,7 +194,8 @@ class _LayoutFinder:
             self._maps[places] = map_layout(self._roles, places) if is_gridded else None
         return self._maps[places]
 
-    def _unlabelled_time(self, dimensions: list[str]) -> tuple[str, ...]:
+    def _unlabelled(self, dimensions: list[str]) -> tuple[str, ...]:
+        """Return the dimension that is named as time is, though no array dates it, if there is one."""
         named = (name for name in dimensions if self._roles.dimension_role(name) in ("time", "month", "day of year"))
         return tuple(name for name in named if self._roles.sizes[name] > 1)[:1]
 

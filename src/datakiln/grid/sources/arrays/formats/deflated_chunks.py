@@ -28,7 +28,7 @@ class DeflatedChunks:
         """Return the stored values of the variable at the path `name`, or None if they cannot be read in this way."""
         try:
             return self._read(name, shape, [range(size)[each] for size, each in zip(shape, slices, strict=True)])
-        except (OSError, RuntimeError, KeyError, ValueError, isal_zlib.error):
+        except (OSError, RuntimeError, KeyError, ValueError, isal_zlib.IsalError):
             return None
 
     def close(self) -> None:

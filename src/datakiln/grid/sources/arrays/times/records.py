@@ -1,13 +1,14 @@
 """The times of a gridded variable's or a series' records, with their bounds, as the file states them."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, arranged
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, arranged, without_group
 from datakiln.grid.sources.arrays.packing import coordinate_values
 from datakiln.grid.sources.arrays.roles import Roles
 from datakiln.grid.sources.arrays.times import units
@@ -54,6 +55,34 @@ def record_times(roles: Roles, time: TimeCoordinate) -> RecordTimes:
         moments.precision,
         absent_bounds=named if named and named not in roles.arrays else None,
     )
+
+
+def lead_time_dimension(roles: Roles, time: TimeCoordinate) -> str | None:
+    """Return the dimension of lead times, if one must be chosen along it because the forecasts overlap.
+
+    Forecasts that follow each other, as ERA5's sums do, are one run of records instead.
+    """
+    leads = {name for array in roles.holders("lead time") for name in array.dimensions}
+    if len(time.dimensions) != 2 or len(along := leads & set(time.dimensions)) != 1:
+        return None
+    [lead], stamps = along, record_times(roles, time).stamps
+    return lead if stamps and (roles.sizes[lead] == 1 or len(set(stamps)) < len(stamps)) else None
+
+
+def times_by_lead(roles: Roles, time: TimeCoordinate, lead: str) -> RecordTimes:
+    """Return the times of overlapping forecasts, for each position along the dimension `lead`."""
+    every = record_times(roles, time)
+    records = np.arange(every.count).reshape([roles.sizes[name] for name in time.dimensions])
+    each_lead = tuple(
+        replace(
+            every,
+            count=len(chosen),
+            stamps=tuple(every.stamps[record] for record in chosen),
+            bounds=every.bounds and tuple(every.bounds[record] for record in chosen),
+        )
+        for chosen in np.moveaxis(records, time.dimensions.index(lead), 0).tolist()
+    )
+    return replace(each_lead[0], by_level=(without_group(lead), each_lead))
 
 
 def undated_text(time: TimeCoordinate, error: Exception) -> str:
