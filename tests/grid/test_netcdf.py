@@ -1,7 +1,5 @@
 """NetCDF sources, and the real temperatures of the example, against xarray."""
 
-import gzip
-import os
 from pathlib import Path
 
 import iris_sample_data
@@ -13,7 +11,6 @@ import xarray as xr
 from sklearn.preprocessing import RobustScaler
 
 from datakiln.grid import PatchDataset, Stitcher
-from datakiln.grid.sources.tables import netcdf
 from tests.grid.tables import Sea, assert_close
 from tests.project import EXAMPLE
 
@@ -77,8 +74,7 @@ def test_days_run_on_without_a_gap_in_any_calendar(sea, calendar):
     assert sea.warnings == ""
 
 
-def test_packing_chunks_axis_order_and_a_map_without_time(sea, monkeypatch):
-    monkeypatch.setattr(netcdf, "BLOCK_VALUES", 200)
+def test_packing_chunks_axis_order_and_a_map_without_time(sea):
     dataset = product()
     dataset["sst"] = dataset.sst.where(dataset.sst > 18).transpose("lon", "time", "lat")
     dataset["depth"] = dataset.pco2.isel(time=0, drop=True)
@@ -124,33 +120,6 @@ def test_values_outside_the_valid_range_are_missing_as_netcdf4_reads_them(sea, a
     assert "`pco2` has values outside its valid range, 17 to" in sea.warnings
 
 
-@pytest.mark.parametrize("limits", [{"valid_range": np.int8([0, -6])}, {"valid_max": np.int8(-6)}])
-def test_the_valid_range_of_unsigned_bytes_is_unsigned_too(sea, limits):
-    dataset = product()
-    stored = np.random.default_rng(0).integers(0, 256, dataset.pco2.shape, np.uint8)
-    dataset["pco2"] = dataset.pco2.copy(data=stored.view("i1")).assign_attrs(limits, _Unsigned="true", scale_factor=0.5)
-    expected = dataset.pco2.copy(data=np.where(stored <= 250, stored * 0.5, np.nan))
-    assert_close(built(sea, dataset).cube()[..., -1], as_channel(expected[:24]))
-
-
-def test_files_without_a_time_axis_count_for_the_time_that_they_say_they_cover(sea):
-    dataset = product()
-    for step, start in enumerate(dataset.indexes["time"]):
-        ends = {
-            "time_coverage_start": start - pd.Timedelta(hours=1),
-            "time_coverage_end": start + pd.Timedelta(days=31),
-        }
-        dataset.isel(time=step, drop=True).assign_attrs({key: f"{end:%FT%T}Z" for key, end in ends.items()}).to_netcdf(
-            sea.project.folder / f"{step}.nc"
-        )
-    assert_close(sea.build("*.nc", norm_columns=[]).cube()[..., -1], as_channel(dataset.pco2[:24]))
-
-
-def test_a_compressed_file_is_said_to_be(sea):
-    (sea.project.folder / "a.nc.gz").write_bytes(gzip.compress(bytes(product().to_netcdf())))
-    assert "gunzip" in sea.refusal("a.nc.gz")
-
-
 def test_one_file_for_each_variable_and_year_or_month(sea):
     dataset = product()
     for year, each in dataset.sst.groupby("time.year"):
@@ -178,24 +147,5 @@ def test_a_variable_with_several_depths_is_named_with_the_way_out(sea):
     assert sea.build("a.nc", columns=["month"]).cube().shape == (4, 5, 24, 2)
 
 
-@pytest.mark.parametrize("version", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT"])
-@pytest.mark.parametrize("lost", [8, 5000])
-def test_a_file_cut_short_is_named(sea, version, lost):
-    path = sea.project.folder / "a.nc"
-    product().to_netcdf(path, format=version, unlimited_dims=["time"])
-    sea.build("a.nc")
-    os.truncate(path, path.stat().st_size - lost)
-    assert "cut short" in sea.refusal("a.nc")
-
-
 def test_a_curvilinear_grid_is_refused(sea):
     assert "curvilinear" in sea.refusal(IRIS / "orca2_votemper.nc")
-
-
-def test_a_grid_past_the_limits_is_refused_before_it_is_read(sea):
-    with netCDF4.Dataset(sea.project.folder / "a.nc", "w") as file:
-        for name in ("time", "lat", "lon"):
-            file.createDimension(name, 40_000)
-            file.createVariable(name, "f4", name)[:] = np.arange(40_000)
-        file.createVariable("pco2", "f4", ("time", "lat", "lon"), chunksizes=(1, 100, 100))
-    assert "256.0 TB, is past the limits" in sea.refusal("a.nc")

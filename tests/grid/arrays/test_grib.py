@@ -28,7 +28,13 @@ DAILY = {"time_step": "day"}
 
 def handle_of(edition, date, values, **keys):
     handle = eccodes.codes_grib_new_from_samples(f"regular_ll_pl_grib{edition}")
-    usual = {"dataDate": int(f"{date:%Y%m%d}"), "dataTime": 100 * date.hour, "bitmapPresent": 1, "bitsPerValue": 24}
+    usual = {
+        "shortName": "t",
+        "dataDate": int(f"{date:%Y%m%d}"),
+        "dataTime": 100 * date.hour,
+        "bitmapPresent": 1,
+        "bitsPerValue": 24,
+    }
     for key, value in (GRID | usual | {"missingValue": 1e6} | keys).items():
         eccodes.codes_set(handle, key, value)
     eccodes.codes_set_values(handle, np.nan_to_num(values[::-1], nan=1e6).ravel())

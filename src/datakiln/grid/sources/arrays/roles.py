@@ -117,10 +117,10 @@ class Roles:
         role = stated or by_units or by_name or ("time" if is_axis and array.text("axis") == "T" else None)
         if (chosen or role) not in ("latitude", "longitude"):
             return chosen or role
-        if role in ("projected", "rotated latitude", "rotated longitude"):
-            return role
         if _LENGTH.fullmatch(units):
             return "projected"
+        if role in ("projected", "rotated latitude", "rotated longitude"):
+            return role
         is_rotated = len(array.dimensions) == 1 and re.search(r"\brotated", array.text("long_name"), re.I)
         return f"rotated {chosen or role}" if is_rotated else chosen or role
 
@@ -131,7 +131,9 @@ def is_attached(coordinate: StoredArray, variable: StoredArray) -> bool:
 
 
 def is_vertical(array: StoredArray) -> bool:
-    """Return whether an axis is marked as a height, a depth or a pressure."""
+    """Return whether an axis is named or marked as a height, a depth or a pressure."""
+    if folded(array.base_name) in ("depth", "height", "altitude", "lev", "level", "plev", "z"):
+        return True
     return "positive" in array.attributes or array.text("axis") == "Z" or bool(_PRESSURE.fullmatch(array.text("units")))
 
 

@@ -67,13 +67,13 @@ def unplaced_error(roles: Roles, variable: StoredArray, dimensions: list[str]) -
     """Return the error for a variable that looks like a map along `dimensions`, and that nothing places."""
     kinds = {roles.role_of.get(name) or "" for name in dimensions}
     subject = f"`{variable.name}` lies along {' and '.join(f'`{name}`' for name in dimensions[-2:])}"
+    if "projected" in kinds:
+        return DataError(f"{subject}, which are the axes of a map projection, not degrees.\n{_ADD_COORDINATES}.")
     if any(kind.startswith("rotated") for kind in kinds):
         return DataError(
             f"{subject}, which are rotated, and no grid mapping says where their pole is.\n"
             "Download it with its `rotated_pole` variable, or with two-dimensional latitudes and longitudes."
         )
-    if "projected" in kinds:
-        return DataError(f"{subject}, which are the axes of a map projection, not degrees.\n{_ADD_COORDINATES}.")
     y, x = (_likely_coordinate(roles, variable, dimensions, role) for role in ("latitude", "longitude"))
     if y and x and y != x:
         return DataError(
