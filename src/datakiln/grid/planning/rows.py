@@ -34,7 +34,7 @@ class RowPlanner:
             "convert",
             ConvertOptions(coordinates),
             sources=self._sources,
-            libraries=("duckdb", "pyarrow"),
+            libraries=("pyarrow",),
             cost=_convert_cost,
             product="conversion",
         )
