@@ -1,4 +1,4 @@
-"""`datakiln inspect`."""
+"""`datakiln inspect`, which describes a source or a result."""
 
 import json
 from collections.abc import Sequence
@@ -8,15 +8,16 @@ import rich.box
 import rich.console
 import rich.table
 
-from datakiln.core.description import Table
+from datakiln.core.description import TextTable
 from datakiln.core.errors import DataError
+from datakiln.core.locations import STORE
 from datakiln.core.manifest import NoManifestError, read_manifest
 from datakiln.core.wording import size_text
-from datakiln.pipeline.kinds import KINDS, surveyor, unknown_source
-from datakiln.pipeline.store.entries import STORE
+from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 
 
 def show_description(path: Path) -> None:
+    """Print what the first kind that knows `path` says about it."""
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
     for table in _describe_result(path) or _describe_source(path):
         shown = rich.table.Table(box=rich.box.SIMPLE_HEAD if table.columns else None, show_edge=False, pad_edge=False)
@@ -29,17 +30,17 @@ def show_description(path: Path) -> None:
         console.print(shown, "")
 
 
-def _describe_source(path: Path) -> Sequence[Table]:
+def _describe_source(path: Path) -> Sequence[TextTable]:
     if (path / STORE).is_dir():
         raise DataError(f"{path} holds the results of all datasets.\nName the folder of one: {path / '<name>'}.")
     for kind in KINDS:
-        if (tables := surveyor(kind).describe(path)) is not None:
+        if (tables := inspector(kind).describe(path)) is not None:
             return tables
     raise unknown_source(path)
 
 
-def _describe_result(folder: Path) -> Sequence[Table]:
-    """Nothing, for a path that is not a result folder."""
+def _describe_result(folder: Path) -> Sequence[TextTable]:
+    """Return the tables for a result folder, and none for any other path."""
     try:
         manifest = read_manifest(folder)
     except NoManifestError:
@@ -48,10 +49,10 @@ def _describe_result(folder: Path) -> Sequence[Table]:
         (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         for key, value in manifest.settings.items()
     ]
-    warnings = [Table("Warnings", [(warning,) for warning in manifest.warnings])] if manifest.warnings else []
+    warnings = [TextTable("Warnings", [(warning,) for warning in manifest.warnings])] if manifest.warnings else []
     return [
         *warnings,
-        Table(f"Settings of {manifest.dataset}", settings),
-        Table("Files", [(name, size_text(file.size)) for name, file in manifest.files.items()]),
-        *surveyor(manifest.kind).describe_result(folder),
+        TextTable(f"Settings of {manifest.dataset}", settings),
+        TextTable("Files", [(name, size_text(file.size)) for name, file in manifest.files.items()]),
+        *inspector(manifest.kind).describe_result(folder),
     ]

@@ -1,0 +1,116 @@
+"""The datasets that `datakiln init` proposes for its arguments, as lines of a config."""
+
+import glob
+import itertools
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import yaml
+
+from datakiln.core.description import Suggestion
+from datakiln.core.globs import glob_for
+from datakiln.core.settings import MAX_NAME_BYTES
+from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
+
+
+@runtime_checkable
+class CombiningInspector(Protocol):
+    """A kind's `describe.inspection` module, if that kind can make one dataset of several arguments."""
+
+    def suggest_together(self, sources: Sequence[Path]) -> Sequence[tuple[Sequence[Path], Sequence[Suggestion]]]:
+        """Return the arguments and the settings of each such dataset. The other arguments then go to `suggest`.
+
+        Unless the first setting is `source` or `sources`, the source is a glob for the arguments, or a list of them.
+        A `Path` in a value is written relative to the working folder, and a list of suggestions as a nested block.
+        """
+
+
+class _Proposal(NamedTuple):
+    kind: str
+    arguments: Sequence[Path]
+    settings: Sequence[Suggestion]
+
+
+def datasets_text(sources: Sequence[Path], folder: Path, taken: Collection[str]) -> str:
+    """Return the entries under `datasets:` for the working folder `folder`, with names that are not `taken`."""
+    names, lines = list(taken), []
+    for proposal in _proposals(sources):
+        names.append(_free_name(proposal.arguments, names))
+        settings = [Suggestion("kind", proposal.kind), *_with_source(proposal)]
+        lines += _yaml_lines([Suggestion(names[-1], settings)], Path(os.path.abspath(folder)), "  ")
+    return "".join(lines)
+
+
+def _proposals(sources: Sequence[Path]) -> list[_Proposal]:
+    """Offer the arguments to each kind in turn, and return the datasets in the order of the arguments."""
+    positions = {source: position for position, source in enumerate(sources)}
+    left, found = list(positions), []
+    for kind in KINDS:
+        if not left:
+            break
+        module = inspector(kind)
+        if isinstance(module, CombiningInspector):
+            found += [_Proposal(kind, *each) for each in module.suggest_together(left)]
+        claimed = {argument for each in found for argument in each.arguments}
+        alone = {source: module.suggest(source) for source in left if source not in claimed}
+        found += [_Proposal(kind, [source], settings) for source, settings in alone.items() if settings is not None]
+        left = [source for source, settings in alone.items() if settings is None]
+    if left:
+        raise unknown_source(left[0])
+    return sorted(found, key=lambda each: min(positions[argument] for argument in each.arguments))
+
+
+def _with_source(proposal: _Proposal) -> Sequence[Suggestion]:
+    """Return the settings, beginning with `source` or `sources`."""
+    _, arguments, settings = proposal
+    if not settings or settings[0].key not in ("source", "sources"):
+        source = arguments[0] if len(arguments) == 1 else glob_for(arguments) or list(arguments)
+        return [Suggestion("source", source), *settings]
+    if isinstance(inside := settings[0].value, str):
+        pattern = Path(glob.escape(os.path.abspath(arguments[0])), inside)
+        return [Suggestion("source", pattern, settings[0].comment), *settings[1:]]
+    return settings
+
+
+def _free_name(arguments: Sequence[Path], taken: Collection[str]) -> str:
+    """Name a dataset after its one argument, or after the folder that holds all of them."""
+    place = Path(os.path.commonpath([os.path.abspath(each) for each in arguments]))
+    stems = (place.name if place.is_dir() else place.name.partition(".")[0], place.parent.name, "data")
+    stem = next(filter(None, (re.sub(r"[^\w-]+", "_", each).strip("_-") for each in stems)))
+    stem = stem.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)
+
+
+def _yaml_lines(settings: Sequence[Suggestion], folder: Path, indent: str) -> Iterator[str]:
+    for each in settings:
+        key, value = _one_line(each.key), each.value
+        comment = f"  # {' '.join(each.comment.split())}" if each.comment else ""
+        if isinstance(value, list) and value and isinstance(value[0], Suggestion):
+            yield f"{indent}{key}:{comment}\n"
+            yield from _yaml_lines(value, folder, indent + "  ")
+        else:
+            yield f"{indent}{key}: {_one_line(_with_paths_as_text(value, folder))}{comment}\n"
+
+
+def _with_paths_as_text(value: object, folder: Path) -> object:
+    """Spell each path in a value relative to the working folder if it lies inside, and in full otherwise."""
+    if isinstance(value, dict):
+        return {key: _with_paths_as_text(each, folder) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_paths_as_text(each, folder) for each in value]
+    if not isinstance(value, Path):
+        return value
+    spell = str if value.exists() else glob.escape  # In a glob, a `[` in a folder's name must be escaped.
+    place, base = Path(os.path.normpath(Path(spell(os.getcwd()), value))), spell(str(folder))
+    return str(place.relative_to(base) if place.is_relative_to(base) else place)
+
+
+def _one_line(value: object) -> str:
+    """Return a value as YAML. It is dumped inside a list, as a lone scalar would get a document's end mark."""
+    listed = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=sys.maxsize)
+    return listed.removeprefix("[").removesuffix("]\n")
