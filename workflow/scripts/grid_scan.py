@@ -1,5 +1,8 @@
 """Find the table's axes."""
 
+from dataclasses import replace
+
+from datakiln.grid.normalizer_file import saved_axes
 from datakiln.grid.sources.tables.table import SourceTable
 from datakiln.grid.stages.options import ScanOptions
 from datakiln.grid.stages.scan.scan import scan_table
@@ -7,4 +10,5 @@ from datakiln.pipeline.run.job import running_job
 
 with running_job(ScanOptions) as job:
     table = SourceTable(job.sources, job.inputs.get("convert"), job.options.coordinates)
-    scan_table(table, job.options, threads=job.threads).save(job.out)
+    options = replace(job.options, saved_axes=saved_axes(job.borrowed))
+    scan_table(table, options, threads=job.threads).save(job.out)

@@ -14,7 +14,7 @@ from datakiln.grid.describe.guess.outline import pattern_of
 from datakiln.grid.describe.source_tables import source_tables
 from datakiln.grid.format import META_FILE, NORMALIZER_FILE
 from datakiln.grid.normalizer_file import Fit, read_fit
-from datakiln.grid.read.split_files import read_meta, split_files
+from datakiln.grid.read.split_files import labels_per_sample, read_meta, split_files
 
 
 def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Suggestion]]]:
@@ -64,7 +64,7 @@ def splits_table(metas: Mapping[str, Mapping[str, Any]]) -> TextTable:
     rows = []
     for split, meta in metas.items():
         counts, labels = meta["label_counts"], f"{meta['times'][meta['first_label']]} to {meta['times'][-1]}"
-        share = f"{counts.mean() / meta['patch'] ** 2:.0%}" if len(counts) else ""
+        share = f"{counts.mean() / labels_per_sample(meta):.0%}" if len(counts) else ""
         rows.append((split, labels, f"{len(counts):,}", share, " x ".join(map(str, meta["shape"]))))
     return TextTable("Splits", rows, ("split", "labels", "patches", "labelled", "cube"))
 

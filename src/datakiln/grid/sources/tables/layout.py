@@ -1,13 +1,14 @@
 """How a table's rows lie in space and time: as a series, as scattered points, or on a grid."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.core.errors import DataError, prefixed, warn
+from datakiln.core.errors import DataError, warn
 from datakiln.grid.align.axes import SNAP, Axis
 from datakiln.grid.format import check_size
 from datakiln.grid.sources.names import PLACES, plain_name
@@ -100,7 +101,7 @@ def find_layout(file: TableFile, times: TimeReader | None) -> TableLayout:
         kept = rows_with_coordinates(located.rows, located.known)
         if not kept.all():
             warn(f"{file.source.name} has rows with neither a place nor a time, which are left out.")
-        with prefixed(file.source.path):
+        with _naming(file):
             for role, values in zip(found, (located.latitude, located.longitude, located.seconds), strict=True):
                 found[role] = Tally.merged([found[role], Tally.of(values[kept])], MAX_RECORDS)
             in_row_order += [] if has_places else [located.seconds[kept]]
@@ -111,13 +112,22 @@ def find_layout(file: TableFile, times: TimeReader | None) -> TableLayout:
                 )
     if not len(found["time"].values):
         raise no_rows(file)
-    with prefixed(file.source.path):
+    with _naming(file):
         layout = _grid_layout(file, times, found)
     fullest = int(found["time"].values[np.argmax(found["time"].counts)])
     layout = replace(layout, levels=_find_levels(file, times, layout, fullest))
     if has_places or layout.levels:
         return layout
     return replace(layout, stamps=np.concatenate(in_row_order), by_row=True)
+
+
+@contextmanager
+def _naming(file: TableFile) -> Iterator[None]:
+    """Begin an error's message with the file. Unlike `prefixed`, this keeps a `NotOnAGridError` one."""
+    try:
+        yield
+    except DataError as error:
+        raise type(error)(f"{file.source.path}: {error}") from error
 
 
 def _grid_layout(file: TableFile, times: TimeReader | None, found: dict[str, Tally]) -> TableLayout:

@@ -3,16 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.sources import Source
+from datakiln.grid.align.axes import SNAP
 from datakiln.grid.sources.files import format_of
 from datakiln.grid.sources.names import find_name, folded, plain_name, unit_in, without_unit
 from datakiln.grid.sources.tables.columns import ConversionNotes, TableColumns
+from datakiln.grid.sources.tables.numbers import from_numpy
 from datakiln.grid.sources.tables.rows import RowBatch
 
 BATCH_ROWS = 1 << 16
@@ -49,6 +53,8 @@ class TableFile:
 
     def __init__(self, source: Source, arrow: Path, notes: ConversionNotes, coordinates: Mapping[str, str]) -> None:
         self.source, self._arrow = source, arrow
+        self.left_out_meridian: float | None = None
+        """A longitude whose rows `rows` passes over, since they repeat those of another."""
         with reading(source.path, "feather"), pa.OSFile(bytes(arrow)) as file:
             reader = pa.ipc.open_file(file)
             self.batches: int = reader.num_record_batches
@@ -59,10 +65,16 @@ class TableFile:
         self, numbers: Iterable[int], names: Iterable[str], day_first: bool = False
     ) -> Iterator[tuple[int, RowBatch]]:
         """Yield the columns `names` of the batches `numbers`, each with its number. A large batch comes in pieces."""
-        for number, batch in self._batches(numbers, names):
+        longitude = [] if self.left_out_meridian is None else [self.columns.coordinates["longitude"]]
+        for number, batch in self._batches(numbers, [*names, *longitude]):
             for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
                 piece = batch.slice(start, 2 * BATCH_ROWS)
-                yield number, RowBatch(self.columns, piece, day_first, partial(self._rows_before, number, start))
+                rows = RowBatch(self.columns, piece, day_first, partial(self._rows_before, number, start))
+                if self.left_out_meridian is not None:
+                    repeats = np.abs(rows.numbers(*longitude) - self.left_out_meridian) <= SNAP
+                    rows = replace(rows, batch=piece.take(from_numpy(np.flatnonzero(~repeats))))
+                if rows.batch.num_rows:
+                    yield number, rows
 
     def all_rows(self, names: Iterable[str], day_first: bool = False) -> Iterator[RowBatch]:
         """Yield the columns `names` of every row."""
@@ -101,6 +113,15 @@ class SourceTable:
             self.parts.append(TableFile(source, arrow, notes, coordinates))
         self.name = f"{sources[0].path}" + (f" (with {len(sources) - 1:,} more files)" if len(sources) > 1 else "")
 
+    @property
+    def left_out_meridian(self) -> float | None:
+        return self.parts[0].left_out_meridian
+
+    def leave_out_meridian(self, longitude: float | None) -> None:
+        """Pass over the rows at this longitude in every file, from here on."""
+        for part in self.parts:
+            part.left_out_meridian = longitude
+
     def numeric(self) -> list[str]:
         """Return the names of the columns that are channels unless the settings say otherwise, each channel once."""
         everywhere = {folded(name) for part in self.parts for name in part.columns.numeric}
@@ -126,11 +147,6 @@ class SourceTable:
                 found |= {part: bare[0]} if bare and part not in found else {}
         for part, name in found.items():
             part.columns.check(name)
-        if len(units := {folded(unit_in(name)): (part, name) for part, name in found.items() if unit_in(name)}) > 1:
-            listed = " and ".join(f"`{name}` in {part.source.path}" for part, name in units.values())
-            raise DataError(
-                f"`{channel}` could be {listed}, whose units differ.\nGive them one name and unit, or different names."
-            )
         return {part: found[part] for part in self.parts if part in found}
 
     def no_such(self, channel: str) -> DataError:
@@ -142,6 +158,3 @@ class SourceTable:
         return bool(unit_in(name)) and all(
             sum(plain_name(each) == plain_name(name) for each in part.columns.names) < 2 for part in self.parts
         )
-
-
-Table, Part = SourceTable, TableFile
