@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -15,10 +16,11 @@ from datakiln.pipeline.kinds import KINDS, planner
 SCHEMA_FILE = BUNDLE / "config" / "config.schema.json"
 README_FILE = BUNDLE / "config" / "README.md"
 
-_TABLE = re.compile(r"(<!-- settings: (?P<section>\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TABLE = re.compile(r"(<!-- settings: (?P<section>[\w.]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def schema() -> dict[str, Any]:
+    """Return the JSON schema of a whole config."""
     references, definitions = models_json_schema([(planner(kind).SETTINGS, "validation") for kind in KINDS])
     top = TopLevel.model_json_schema()
     top["properties"]["datasets"]["additionalProperties"] = {"oneOf": list(references.values())}
@@ -26,13 +28,28 @@ def schema() -> dict[str, Any]:
 
 
 def with_current_tables(readme: str) -> str:
-    """The page, with each marked table written anew."""
+    """Return the page with each marked table written anew."""
 
     def replace(match: re.Match[str]) -> str:
-        model = TopLevel if match["section"] == "top" else planner(match["section"]).SETTINGS
-        return match[1] + _table(model) + match[3]
+        return match[1] + _table(model_of(match["section"])) + match[3]
 
     return _TABLE.sub(replace, readme)
+
+
+def model_of(section: str) -> type[BaseModel]:
+    """Return the model of `top`, of a kind, or of a setting inside one, such as `grid.sources`."""
+    kind, *keys = section.split(".")
+    model: type[BaseModel] = TopLevel if kind == "top" else planner(kind).SETTINGS
+    for key in keys:
+        model = next(_models_in(model.model_fields[key].annotation))
+    return model
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
 
 
 def _table(model: type[BaseModel]) -> str:

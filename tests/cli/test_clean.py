@@ -1,6 +1,6 @@
 import shutil
 
-from tests.lab import wait_for
+from tests.lab import Lab, wait_for
 
 
 def stored(lab):
@@ -63,13 +63,16 @@ def test_a_dataset_that_left_both_the_config_and_the_results_leaves_the_store(la
     assert {name.partition("/")[0] for name in stored(lab)} == {"sea", "files"}
 
 
-def test_clean_refuses_while_a_run_is_live(lab):
+def test_clean_refuses_while_a_run_is_live_even_from_another_working_folder(lab, tmp_path):
     (lab.data / "files" / "new.txt").touch()
     lab.inject("hold", lab.folder / "go")
+    elsewhere = Lab(tmp_path / "elsewhere")
+    elsewhere.config_file.write_text(lab.config_file.read_text() + f"output_dir: {lab.results}\n")
+    elsewhere.data.symlink_to(lab.data)
     run = lab.start()
     try:
         wait_for((lab.folder / "faults").exists)
-        assert "A run is working on" in lab.datakiln("clean", check=False)
+        assert "A run is working on" in elsewhere.datakiln("clean", check=False)
     finally:
         (lab.folder / "go").touch()
     assert run.wait() == 0

@@ -1,6 +1,7 @@
 """Runs in every Python that has this folder on its path, and upsets datakiln's jobs while they write.
 
 FAULT=kill    kills the whole run, the first time that each script gets half-way
+FAULT=die     kills just that job
 FAULT=touch   changes the file FAULT_FILE under the job
 FAULT=hold    makes the job wait until FAULT_FILE exists
 FAULT=nolink  makes hard links fail, as on a file system without them
@@ -39,6 +40,8 @@ def upset(event, arguments):
     marker.mkdir(parents=True)
     if FAULT == "kill":
         os.killpg(os.getsid(0), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+    if FAULT == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     if FAULT == "touch":
         FILE.write_bytes(FILE.read_bytes())

@@ -1,29 +1,56 @@
 """A dataset whose `normalizer` is published by another."""
 
+import shutil
+
 import pytest
+
+NEW_STAGES = {"new/fit", "new/cube-new", "new/index-new"}
 
 
 @pytest.fixture
-def refitted(lab):
-    """`new` was built with the normalizer of `sea`, whose train years have changed since."""
-    lab.keep_only("sea")
-    lab.datasets["new"] = lab.datasets["sea"] | {"normalizer": "results/sea", "splits": {"new": [2005, 2005]}}
+def pair(unbuilt_lab):
+    """`new` takes the normalizer of `sea`, which the config lists after it. Neither is built."""
+    lab, sea = unbuilt_lab, unbuilt_lab.datasets["sea"] | {"splits": {"train": [2000, 2002]}}
+    lab.datasets = {"new": sea | {"normalizer": "results/sea", "splits": {"new": [2005, 2005]}}, "sea": sea}
     lab.save()
-    lab.build()
-    lab.change("sea", splits={"train": [2000, 2001]})
     return lab
 
 
-def test_the_run_that_replaces_it_fails_and_the_next_one_follows_it(refitted):
-    lab = refitted
-    assert "new: up to date, but results/sea/normalizer.json will be rebuilt" in lab.datakiln("status", check=False)
-    output = lab.snakemake(check=False).stdout
-    assert "new: it is stale, as results/sea/normalizer.json changed" in output
-    assert "Traceback" not in output
-    assert "new: results/sea/normalizer.json changed: the fit" in lab.datakiln("status", check=False)
-    assert lab.rerun() == {"new/fit", "new/cube-new", "new/index-new"}
-    assert lab.published()["new/normalizer.json"] == lab.published()["sea/normalizer.json"]
+def normalizers(lab):
+    return [(lab.results / name / "normalizer.json").read_bytes() for name in ("sea", "new")]
 
 
-def test_a_run_that_was_asked_for_the_other_dataset_alone_succeeds(refitted):
-    assert "sea/fit" in refitted.rerun("results/sea/manifest.json")
+def test_one_run_follows_a_normalizer_that_it_replaces(pair):
+    pair.build()
+    first, _ = normalizers(pair)
+    pair.change("sea", splits={"train": [2000, 2001]})
+    assert "new: results/sea/normalizer.json may change: the fit" in pair.datakiln("status", check=False)
+    assert {"new/fit", "new/cube-new"} <= pair.rerun()
+    lent, borrowed = normalizers(pair)
+    assert first != lent == borrowed
+
+
+def test_a_run_for_the_borrower_alone_builds_only_what_it_borrows_of_the_other(pair):
+    built = pair.rerun("results/new/manifest.json")
+    assert built >= NEW_STAGES
+    assert {stage for stage in built if stage.startswith("sea/")} == {"sea/scan", "sea/fit"}
+
+
+def test_a_refit_to_the_same_numbers_computes_nothing_of_the_borrower(pair):
+    shutil.copy(pair.data / "sea.feather", pair.data / "own.feather")
+    pair.change("new", source="data/own.feather")
+    pair.build()
+    pair.write_sea(seed=0)
+    assert {stage.partition("/")[0] for stage in pair.build()} == {"sea"}
+
+
+def test_a_normalizer_of_no_dataset_is_followed_by_its_content(pair):
+    pair.build()
+    saved = pair.folder / "saved.json"
+    shutil.copy(pair.results / "sea" / "normalizer.json", saved)
+    pair.change("new", normalizer="saved.json")
+    pair.change("sea", splits={"train": [2000, 2001]})
+    assert not NEW_STAGES & set(pair.build())
+    shutil.copy(pair.results / "sea" / "normalizer.json", saved)
+    assert "new/cube-new" in pair.build()
+    assert normalizers(pair)[1] == saved.read_bytes()

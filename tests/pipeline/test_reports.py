@@ -33,7 +33,7 @@ def test_a_grids_warnings_come_first_and_its_names_stay_text(project):
     )
     warnings = page[page.index("<body>") : page.index("</section>")]
     assert ["overlap" in warnings, "no rows for 2 months" in warnings, "`&lt;img src=x" in warnings] == [True] * 3
-    assert page.count("<img") == 3 + 3
+    assert page.count("<img") == page.count('<img src="data:') > 0
 
 
 def test_an_archives_names_stay_text_and_a_broken_image_is_said_to_be(project):

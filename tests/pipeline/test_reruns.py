@@ -14,6 +14,8 @@ def test_a_moved_folder_with_a_reinstalled_and_reworded_datakiln_has_nothing_to_
     package = lab.install_copy(tmp_path / "another install")
     for module in package.rglob("*.py"):
         module.write_text(f'"""Another docstring."""\n\n# A comment.\n{module.read_text()}')
+    with (package / "pipeline" / "run" / "stage_job.py").open("a") as frame:
+        frame.write("\nREWORDED = 'another message'\n")
     lab.folder.rename(tmp_path / "moved")
     lab.folder = tmp_path / "moved"
     lab.assert_idle()

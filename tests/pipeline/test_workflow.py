@@ -1,8 +1,13 @@
 """Starting the real workflow in the ways that people do."""
 
+import json
 import shutil
 import sys
 
+import pytest
+
+from datakiln.core.errors import DataError
+from datakiln.pipeline.snakemake import SnakemakeRun
 from tests.lab import DATASETS, Lab
 from tests.project import REPOSITORY, Project
 
@@ -83,30 +88,53 @@ print(*sys.modules)
     assert not imported & {"numpy", "h5py", "pyarrow", "sklearn", "matplotlib", "torch", "tensorflow", "snakemake"}
 
 
-def test_another_workflow_imports_this_one_as_a_module(unbuilt_lab):
-    lab = unbuilt_lab
-    lab.config_file.unlink()
-    lab.snakefile = lab.folder / "Snakefile"
-    lab.snakefile.write_text(
-        """
+PARENT = """
 from datakiln import SNAKEFILE
 
 module kiln:
     snakefile: SNAKEFILE
-    config: {"report": False, "datasets": {"files": {"kind": "archive", "source": config["source"]}}}
+    config: config["datakiln"]
+    %s
 
 use rule * from kiln as kiln_*
+use rule archive_pack from kiln as kiln_archive_pack with:
+    threads: 1
 
 rule size:
     default_target: True
-    input: archive="results/files/files.ffr"
+    input: archive="%s/files/files.ffr"
     output: "size.txt"
     shell: "wc -c < {input.archive} > {output}"
 """
-    )
+
+
+@pytest.mark.parametrize(("statement", "results"), [("", "results"), ('prefix: "inner"', "inner/results")])
+def test_another_workflow_with_a_config_file_of_its_own_imports_this_one_as_a_module(unbuilt_lab, statement, results):
+    lab = unbuilt_lab
+    lab.config_file.unlink()
+    lab.snakefile = lab.folder / "Snakefile"
+    lab.snakefile.write_text(PARENT % (statement, results))
     sizes = []
     for source in ("data/files", "data/files/deep"):
-        lab.snakemake("--config", f"source={source}")
+        config = {"report": False, "datasets": {"files": {"kind": "archive", "source": source}}}
+        (lab.folder / "parent.json").write_text(json.dumps({"epochs": 3, "datakiln": config}))
+        lab.snakemake("--configfile", "parent.json")
         sizes.append(int((lab.folder / "size.txt").read_text()))
-        assert sizes[-1] == (lab.results / "files" / "files.ffr").stat().st_size
+        assert sizes[-1] == (lab.folder / results / "files" / "files.ffr").stat().st_size
     assert sizes[0] > sizes[1]
+    assert "Nothing to be done" in lab.snakemake("--configfile", "parent.json").stdout
+
+
+def test_a_cluster_job_opens_no_source_but_its_own(unbuilt_lab):
+    """The scheduler here is a script that takes the other sources away, and then runs the job."""
+    lab = unbuilt_lab
+    (lab.folder / "submit.sh").write_text('rm -r data/flow data/sea.feather; sh "$1" > job.out 2>&1; echo 1')
+    cluster = ["--executor", "cluster-generic", "--cluster-generic-submit-cmd", "sh submit.sh", "--jobs", "1"]
+    assert lab.rerun("results/files/files.ffr", *cluster, "--seconds-between-status-checks", "1") == {"files/pack"}
+    assert not (lab.data / "flow").exists()
+    assert "files  archive  " in lab.output
+
+
+def test_a_snakemake_without_an_internal_that_is_used_is_named():
+    with pytest.raises(DataError, match=r"(?s)Snakemake has no `workflow\.modifier.*pip install"):
+        SnakemakeRun(object())

@@ -47,7 +47,10 @@ def _datakiln(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The working folder to make.")],
     sources: Annotated[
-        list[Path] | None, typer.Argument(metavar="[SOURCE]...", help="A file, folder or quoted glob for each dataset.")
+        list[Path] | None,
+        typer.Argument(
+            metavar="[SOURCE]...", help="Files, folders or globs. Products that belong together become one dataset."
+        ),
     ] = None,
     example: Annotated[bool, typer.Option("--example", help="Add the example's data and datasets.")] = False,
 ) -> None:

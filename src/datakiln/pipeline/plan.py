@@ -85,12 +85,13 @@ class Plan:
 
     @cached_property
     def source_fingerprints(self) -> dict[str, Fingerprint]:
-        """The sources as the manifest lists them: by name, except that those of parts are summed by group."""
+        """The sources as the manifest lists them. Those of parts that are named `<group>/...` are summed by group."""
         named: dict[str, dict[str, Fingerprint]] = {}
         for stage in self.stages:
             for source in stage.sources:
-                members = named.setdefault(stage.part.group if stage.part else source.name, {})
-                members[self.origin(source).look] = self.fingerprint(source)
+                group = stage.part.group if stage.part and source.name.startswith(f"{stage.part.group}/") else None
+                fingerprint = self.fingerprint(source)
+                named.setdefault(group or source.name, {})[fingerprint.digest] = fingerprint
         return {name: combined(members.values()) for name, members in named.items()}
 
     @cached_property

@@ -1,0 +1,125 @@
+"""A dataset in parts: a new month costs a month, and what comes out the same is linked."""
+
+import random
+
+import pytest
+
+from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.run.commands import stage_command
+from datakiln.pipeline.store import code
+from tests.pipeline.downloads import SETTINGS, stock_downloads, write_month, write_series
+from tests.project import run_script
+
+TRAIN_CUBE = "preprocessed_train_2000_2001_ocean.npy"
+
+
+@pytest.fixture
+def ocean(unbuilt_lab):
+    stock_downloads(unbuilt_lab).build()
+    return unbuilt_lab
+
+
+def inodes(lab):
+    return {file.name: file.stat().st_ino for file in (lab.results / "ocean").iterdir()}
+
+
+def grow(lab):
+    write_month(lab, 42)
+    write_series(lab, 43)
+
+
+def test_a_new_month_computes_its_own_parts_and_split_and_links_the_rest(ocean):
+    before = inodes(ocean)
+    grow(ocean)
+    [line] = ocean.datakiln("status", check=False).splitlines()
+    assert line.startswith("ocean: source air changed, source sat changed (42 -> 43 files): 2 loads")
+    assert "will be rebuilt, and the fit, 2 cubes and 3 indexes where the input differs" in line
+
+    computed = {label for label in ocean.rerun() if not label.startswith("ocean/load-air")}
+    assert computed == {"ocean/load-sat-2003", "ocean/cube-test", "ocean/index-test"}
+    assert "ocean: 4 stages built, 8 reused" in ocean.output
+    assert "ocean  load sat  1/1 year" in ocean.output
+    replaced = {name for name, inode in inodes(ocean).items() if before[name] != inode}
+    assert {name for name in replaced if "_test_" not in name} == {"manifest.json"}
+    ocean.assert_fresh()
+
+    assert ocean.datakiln("clean").count("removed ") == 9
+    assert (ocean.results / "ocean" / TRAIN_CUBE).stat().st_nlink == 2
+    ocean.assert_idle()
+    assert ocean.rerun("--forcerun", "grid_fit") == {"ocean/fit"}
+
+
+def test_a_job_that_only_links_imports_nothing_heavy(ocean, monkeypatch):
+    write_series(ocean, 43)
+    monkeypatch.chdir(ocean.folder)
+    plan = ocean.plans()["ocean"]
+    for need in plan.by_label["fit"].needs:
+        run_script(stage_command(plan, need))
+    python, *command = stage_command(plan, plan.by_label["fit"])
+    imports = ocean.run([python, "-X", "importtime", *command, "--log", "job.log"]).stdout.split()
+    assert plan.entry(plan.by_label["fit"]).record().linked
+    assert "xxhash" in imports
+    assert not {"numpy", "pydantic", "yaml", "datakiln.grid"} & set(imports)
+
+
+def test_a_file_edited_in_place_is_not_linked_from_any_entry_that_shares_it(ocean):
+    grow(ocean)
+    ocean.build()
+    with (ocean.results / "ocean" / TRAIN_CUBE).open("r+b") as file:
+        file.seek(500)
+        file.write(b"edited")
+    write_series(ocean, 44)
+    assert "ocean/cube-train" in ocean.build()
+    (ocean.results / "ocean" / f"{TRAIN_CUBE}.kept").unlink()
+    ocean.assert_fresh()
+
+
+def test_the_order_of_sources_counts_in_the_result_in_status_and_when_frozen(ocean):
+    ocean.change("ocean", sources=SETTINGS["sources"] | {"more": {"path": "data/co2.csv", "variables": {"x": "-co2"}}})
+    ocean.build()
+    before = ocean.published()
+    ocean.change("ocean", sources=dict(reversed(ocean.datasets["ocean"]["sources"].items())), frozen=True)
+    with pytest.raises(ValueError, match=r"frozen, but its settings changed \(the order of sources changed\)"):
+        ocean.build()
+    ocean.change("ocean", frozen=False)
+    assert "ocean: the order of sources changed: " in ocean.datakiln("status", check=False)
+    ocean.build()
+    assert ocean.published()[f"ocean/{TRAIN_CUBE}"] != before[f"ocean/{TRAIN_CUBE}"]
+    ocean.assert_fresh()
+
+
+def test_another_version_of_a_decoder_changes_the_keys_of_the_loads_that_use_it(ocean, monkeypatch):
+    monkeypatch.chdir(ocean.folder)
+    before, version = ocean.plans()["ocean"], code._version
+    keys = {stage.label: before.key(stage) for stage in before.stages if stage.part}
+    monkeypatch.setattr(code, "_version", lambda name: "99" if name.lower() == "netcdf4" else version(name))
+    after = Plan(before.config, "ocean")
+    changed = {label for label, key in keys.items() if after.key(after.by_label[label]) != key}
+    assert changed == {f"load-sat-{year}" for year in range(2000, 2004)}
+
+
+def test_clean_drops_the_planning_cache_only_with_its_dataset(ocean):
+    cache = ocean.results / ".store" / "ocean" / "planning"
+    ocean.datakiln("clean")
+    assert list(cache.iterdir())
+    ocean.change("ocean", frozen=True)
+    ocean.datakiln("clean")
+    assert not cache.exists()
+
+
+def test_a_random_walk_of_downloads_matches_a_build_from_nothing_at_every_step(ocean):
+    dice, newest, oldest, rows = random.Random(3), iter(range(42, 48)), iter(range(-1, -12, -1)), iter(range(44, 99, 2))
+    ocean.change("ocean", splits=SETTINGS["splits"] | {"train": [1999, 2001]})
+    edits = [
+        lambda: write_month(ocean, next(newest)),
+        lambda: write_month(ocean, next(oldest)),
+        lambda: write_month(ocean, dice.randrange(36), seed=dice.randrange(1, 100)),
+        lambda: dice.choice(sorted((ocean.data / "sat").iterdir())).unlink(),
+        lambda: write_series(ocean, next(rows)),
+    ]
+    steps = [[edit] for edit in edits] + [dice.sample(edits, 3) for _ in range(3)]
+    for step in dice.sample(steps, len(steps)):
+        for edit in step:
+            edit()
+        assert ocean.build()
+        ocean.assert_fresh()
