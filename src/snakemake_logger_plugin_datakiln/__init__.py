@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from datakiln.pipeline.run.display import ProgressDisplay
 
 _OPENING_LINES = ("Workflow has started", "Assuming unrestricted shared filesystem", "Building DAG of jobs")
-_NEWS = ("Nothing to be done", "Terminating processes", "Will exit after", "Waiting at most")
+_INTERRUPTION = "Terminating processes"
+_NEWS = (_INTERRUPTION, "Will exit after", "Waiting at most")
 _ECHOES_OF_A_FAILURE = ("Exiting because a job execution failed", "At least one job did not complete successfully")
 _JOB_SCRIPTS = ("run_stage.py", "select_version.py", "publish_version.py")
 
@@ -43,6 +44,7 @@ class LogHandler(LogHandlerBase):
         self._jobs: dict[int, tuple[str, str, str]] = {}
         self._failed: dict[int, tuple[str, str, str]] = {}
         self._errors: list[str] = []
+        self._is_interrupted = False
 
     @property
     def awaits_datakiln(self) -> bool:
@@ -74,6 +76,7 @@ class LogHandler(LogHandlerBase):
     def _show_compactly(self, display: "ProgressDisplay", record: logging.LogRecord) -> None:
         fields, message = vars(record), record.getMessage()
         event, job_id = fields.get("event"), fields.get("jobid", fields.get("job_id", -1))
+        self._is_interrupted |= message.startswith(_INTERRUPTION)
         if event == LogEvent.JOB_INFO:
             self._job_started(display, job_id, fields)
         elif event in (LogEvent.JOB_FINISHED, LogEvent.JOB_ERROR) and job_id in self._jobs:
@@ -100,7 +103,7 @@ class LogHandler(LogHandlerBase):
     def _silent_failures(self) -> list[str]:
         """Describe the jobs that failed without logging why, such as those that were killed."""
         texts = []
-        for dataset, label, log in self._failed.values():
+        for dataset, label, log in () if self._is_interrupted else self._failed.values():
             with suppress(OSError):
                 if b" ERROR " in (self._folder / log).read_bytes():
                     continue

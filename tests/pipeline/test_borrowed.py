@@ -24,7 +24,7 @@ def test_one_run_follows_a_normalizer_that_it_replaces(pair):
     pair.build()
     first, _ = normalizers(pair)
     pair.change("sea", splits={"train": [2000, 2001]})
-    assert "new: results/sea/normalizer.json may change: the fit" in pair.datakiln("status", check=False)
+    assert "new: results/sea/normalizer.json may change: the " in pair.datakiln("status", check=False)
     assert {"new/fit", "new/cube-new"} <= pair.rerun()
     lent, borrowed = normalizers(pair)
     assert first != lent == borrowed

@@ -65,7 +65,7 @@ def _explain(plan: Plan, found: Audit) -> str:
     records = {entry.label: record for entry in map(plan.store.entry, published.entries) if (record := entry.record())}
     reasons = list(dict.fromkeys(_reasons(plan, found, published, records)))
     if not reasons and published.key != plan.receipt_key:
-        reasons = list(_changes_behind_keys(plan, found, records))
+        reasons = list(dict.fromkeys(_changes_behind_keys(plan, found, records)))
     linkable = {stage for stage in found.to_run if _has_same_recipe(plan, stage, records)}
     linkable -= {stage for stage in linkable if plan.entry(stage).name in published.entries}
     certain, possible = ([stage for stage in found.to_run if (stage in linkable) == flag] for flag in (False, True))
