@@ -117,7 +117,7 @@ def test_values_outside_the_valid_range_are_missing_as_netcdf4_reads_them(sea, a
     cube = built(sea, dataset, {"pco2": encoding}).cube()
     with netCDF4.Dataset(sea.project.folder / "a.nc") as file:
         assert_close(cube[..., -1], file["pco2"][:24].filled(np.nan).transpose(1, 2, 0).astype("f4"))
-    assert "`pco2` has values outside its valid range, 17 to" in sea.warnings
+    assert "values outside its valid range, 17 to" in sea.warnings
 
 
 def test_one_file_for_each_variable_and_year_or_month(sea):

@@ -22,7 +22,7 @@ def read_by_netcdf4(paths, name, latitude="lat", longitude="lon", level=()):
 
 def built_beside_a_year(kiln, source):
     """Build an undated source on its own grid, beside a series that gives the cube the months of 2001."""
-    kiln.folder.joinpath("year.csv").write_text("time,index\n" + "".join(f"2001-{n:02},{n}\n" for n in range(1, 13)))
+    kiln.folder.joinpath("year.csv").write_text("time,count\n" + "".join(f"2001-{n:02},{n}\n" for n in range(1, 13)))
     return kiln.build(sources={"year": {"path": "year.csv"}, "product": source}, **EVERY_YEAR).channel()
 
 

@@ -11,14 +11,13 @@ from typing import Literal
 from datakiln.core.errors import DataError
 from datakiln.core.sources import FileState, Source, missing_source
 
-Format = Literal["arrow", "feather1", "parquet", "netcdf", "grib", "zarr", "csv"]
+Format = Literal["arrow", "arrow_stream", "feather1", "parquet", "netcdf", "grib", "zarr", "csv"]
 
 ARRAY_FORMATS: tuple[Format, ...] = ("netcdf", "grib", "zarr")
-NO_NETCDF = "reading NetCDF needs the `netcdf` extra.\nIn datakiln's folder, run: pip install '.[netcdf]'"
 
 _MARKS: dict[bytes, Format] = {
     b"ARROW1": "arrow",
-    b"\xff\xff\xff\xff": "arrow",
+    b"\xff\xff\xff\xff": "arrow_stream",
     b"FEA1": "feather1",
     b"PAR1": "parquet",
     b"CDF\x01": "netcdf",
@@ -31,7 +30,7 @@ _SUFFIXES: dict[str, Format] = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".nc", ".nc3", ".nc4", ".cdf", ".netcdf"), "netcdf"),
     **dict.fromkeys((".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"), "grib"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".asc", ".csvp", ".tsvp"), "csv"),
 }
 _UNPACK = "Unpack it with `{}`, and name what comes out as the source."
 _CONVERT = "Convert it to NetCDF, as with `{}`."
@@ -58,10 +57,9 @@ _OTHER_FORMATS = {
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _EXTRAS: dict[Format | None, tuple[str, str]] = {"grib": ("GRIB", "eccodes"), "zarr": ("Zarr", "zarr")}
 _DISTRIBUTIONS: dict[Format | None, tuple[str, ...]] = {
-    "netcdf": ("netCDF4", "cftime"),
+    "netcdf": ("netCDF4", "h5py", "cftime"),
     "grib": ("eccodes", "cftime"),
     "zarr": ("zarr", "numcodecs", "cftime"),
-    "csv": ("duckdb", "pyarrow"),
 }
 
 
