@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.disk import require_space
 from datakiln.core.errors import DataError, warn
-from datakiln.grid.format import COVERAGE_FILE, INDEX_FILE, META_FILE, SPAN_FILE
+from datakiln.grid.format import COVERAGE_FILE, INDEX_FILE, MAX_AXIS, META_FILE, SPAN_FILE
 from datakiln.grid.stages.cube.files import coverage_shape
 from datakiln.grid.stages.options import IndexOptions
 from datakiln.grid.timeline import Integers, Timeline
@@ -43,9 +43,9 @@ def patch_layout(options: IndexOptions, latitudes: int, longitude: Sequence[floa
             f"`wrap` needs longitudes all around the globe, and these run from {longitude[0]:g} to {longitude[-1]:g}.\n"
             "Remove `wrap`."
         )
-    down, across = (options.stride or max(1, side // 2) for side in (height, width))
+    down, across = (min(options.stride or max(1, side // 2), MAX_AXIS) for side in (height, width))
     if options.wrap and options.patch:
-        columns = np.arange(0, len(longitude), min(across, len(longitude)))
+        columns = np.arange(0, len(longitude), across)
     else:
         columns = _starts_along(len(longitude), width, across)
     return PatchLayout((height, width), (down, across), _starts_along(latitudes, height, down), columns)
@@ -98,7 +98,7 @@ def write_index(cube: Path, options: IndexOptions, split: str, out: Path) -> Non
 
 def _starts_along(size: int, patch: int, stride: int) -> Integers:
     """The last patch touches the edge, even where the stride would stop short of it."""
-    return np.append(np.arange(0, size - patch, min(stride, size)), size - patch)
+    return np.append(np.arange(0, size - patch, stride), size - patch)
 
 
 def _one_if_equal(sides: tuple[int, int]) -> int | tuple[int, int]:
@@ -108,7 +108,7 @@ def _one_if_equal(sides: tuple[int, int]) -> int | tuple[int, int]:
 def _window_ends(span: dict[str, Any], options: IndexOptions, split: str) -> Integers:
     """Return the steps at which a window can end: it touches no gap, and all its labels lie in the split."""
     leads, steps = options.leads or (0,), len(span["times"])
-    ends = np.arange(min(int(span["first_label"]) - min(leads), steps), max(steps - max(leads), 0))
+    ends = np.array(range(int(span["first_label"]) - min(leads), steps - max(leads)), np.int64)
     gaps_before = np.concatenate([[0], np.cumsum(span["absent"])])
     if len(ends):
         ends = ends[gaps_before[ends + 1] == gaps_before[ends + 1 - options.window]]

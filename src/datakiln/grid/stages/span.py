@@ -47,7 +47,7 @@ class SourceExtent:
         history = options.window - 1 + options.first_lead
         if conventions.earliest_year is not None:
             steps = self.steps_within(conventions.fit_dates(options.dates, options.window), split)
-            return Span(steps, max(own.start - steps.start, history))
+            return Span(steps, min(max(own.start - steps.start, history), len(steps)))
         steps = range(max(own.start - history, self.steps.start), own.stop)
         # Training data has to begin somewhere, but any other split is expected to give a map for each of its steps.
         if split != "train" and own.start < steps.start + history < own.stop:
@@ -56,7 +56,7 @@ class SourceExtent:
                 f"{split}: the first step with a whole `window` is {first_label}, as the source begins at {first}. "
                 "Add earlier steps to the source to predict those before it."
             )
-        return Span(steps, history)
+        return Span(steps, min(history, len(steps)))
 
     def _warn_if_cut_short(self, own: range, dates: Dates, split: str) -> None:
         """An end that is a year is met by any step of that year, and likewise a month or a day."""
