@@ -261,3 +261,12 @@ def test_overlapping_splits_build_with_a_warning(sea):
 def test_settings_that_do_not_fit_the_table_are_named(sea, settings, message):
     table = table_of()
     assert message in sea.refusal(table.assign(late=table.sst.where(table.year == 2002)), **settings)
+
+
+def test_a_target_that_files_spell_with_different_units_is_no_input(sea):
+    table = table_of()
+    for name, unit, part in (("a", "uatm", table.query("year < 2001")), ("b", "µatm", table.query("year >= 2001"))):
+        part.rename(columns={"pco2": f"pco2 ({unit})"}).reset_index(drop=True).to_feather(
+            sea.project.folder / f"{name}.feather"
+        )
+    assert_close(sea.build("[ab].feather").cube(), plain_cube(table, TRAIN))

@@ -1,6 +1,6 @@
 """tests/formats/v2/ holds synthetic grids as format version 2 wrote them. They are never rewritten, and must open.
 
-Both have 3 x 4 cells around the globe, of which the north-east one is land. With `step` counted from the source's first,
+Both have 3 x 4 cells around the globe, of which the north-east one is land. With `step` counted from 0,
 `a` is 10 ** (step % 3), and `b` is 100 * step + latitude + longitude / 90.
 """
 

@@ -41,12 +41,7 @@ class RowPlanner:
         converted = () if all(format_of(source.path) == "arrow" for source in sources) else (convert,)
         scan = Stage(
             "scan",
-            ScanOptions(
-                coordinates,
-                normalizer.time_step,
-                as_found=normalizer.conventions.keeps_axes_as_found,
-                saved_axes=normalizer.saved.axes if normalizer.saved else None,
-            ),
+            ScanOptions(coordinates, normalizer.time_step, as_found=normalizer.conventions.keeps_axes_as_found),
             sources=self._sources,
             needs=converted,
             borrowed=normalizer.borrowed,

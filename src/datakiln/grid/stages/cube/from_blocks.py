@@ -23,7 +23,7 @@ from datakiln.grid.scaling import NormalizerMaps, normalized
 from datakiln.grid.stages.coordinates import coordinate_values
 from datakiln.grid.stages.cube.files import coverage_shape, cube_header, write_span
 from datakiln.grid.stages.cube.findings import CubeFindings, fill_with_zeros
-from datakiln.grid.stages.maps.reader import MapReader, Tile
+from datakiln.grid.stages.maps.reader import ChannelReader, Tile
 from datakiln.grid.stages.options import BlockCubeOptions
 from datakiln.grid.stages.span import Span
 
@@ -37,7 +37,7 @@ def write_cube_from_blocks(
 ) -> None:
     """Write the files of `files.py` into `out`. `inputs` are the folders of the loads and of the fit, by label."""
     maps = NormalizerMaps.load(inputs["fit"] / NORMALIZER_MAPS_FILE) if fit.maps_checksum else NormalizerMaps()
-    reader = MapReader(inputs, options.source, fit, maps.land)
+    reader = ChannelReader(inputs, options.source, fit, maps.land)
     check_size(len(fit.latitude), len(fit.longitude), len(reader.steps), len(fit.channels))
     maker = _TileMaker(reader, fit, maps, labels_held_out=split != "train")
     gaps = reader.blocks.gaps(reader.steps, maker.used, maker.used_only_by_targets, split)
@@ -76,7 +76,7 @@ def write_cube_from_blocks(
 class _TileMaker:
     """Works out the normalized channels of a tile."""
 
-    def __init__(self, reader: MapReader, fit: Fit, maps: NormalizerMaps, *, labels_held_out: bool) -> None:
+    def __init__(self, reader: ChannelReader, fit: Fit, maps: NormalizerMaps, *, labels_held_out: bool) -> None:
         """With `labels_held_out`, the targets keep their values in the held-out cells."""
         self._reader, self._fit, self._maps, self._labels_held_out = reader, fit, maps, labels_held_out
         loaded = reader.catalog.loaded

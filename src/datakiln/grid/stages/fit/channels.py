@@ -18,8 +18,8 @@ class Catalog(Protocol):
     coordinates: Mapping[str, str]
     """The source's own names for coordinates such as `latitude`."""
 
-    def identify(self, name: str) -> Hashable | None:
-        """Return a value that is equal for all spellings of one channel's name, or None if there is no such channel."""
+    def origins(self, name: str) -> frozenset[Hashable]:
+        """Return what a name stands for, such as a column in each file. It is empty if there is no such channel."""
 
     def default_channels(self) -> Sequence[str]:
         """Return the measured channels that a cube has unless `columns` is set."""
@@ -42,13 +42,13 @@ def choose_channels(catalog: Catalog, options: ChannelOptions) -> ChosenChannels
     for target in options.targets:
         if _coordinate_named(catalog, target):
             raise DataError(f"`target` cannot be `{target}`, which is a coordinate.\nName the column to predict.")
-        if catalog.identify(target) is None:
+        if not catalog.origins(target):
             raise catalog.no_such(target)
-    targets = set(map(catalog.identify, options.targets))
+    labels = frozenset[Hashable]().union(*map(catalog.origins, options.targets))
     asked = [*coordinates, *catalog.default_channels()] if options.columns is None else options.columns
     inputs = [_checked_input(catalog, name) for name in asked]
     names = (
-        *(name for name in inputs if name in coordinates or catalog.identify(name) not in targets),
+        *(name for name in inputs if name in coordinates or labels.isdisjoint(catalog.origins(name))),
         *options.targets,
     )
     if twice := [name for name, count in Counter(map(folded, names)).items() if count > 1]:
@@ -86,7 +86,7 @@ def _coordinate_named(catalog: Catalog, name: str) -> str | None:
     # Asking a table for a column also checks that it holds numbers, which a column of month names does not.
     if role := coordinate_named(name, catalog.time_step, catalog.coordinates, is_channel=True):
         return role
-    return coordinate_named(name, catalog.time_step, {}, is_channel=catalog.identify(name) is not None)
+    return coordinate_named(name, catalog.time_step, {}, is_channel=bool(catalog.origins(name)))
 
 
 def _checked_input(catalog: Catalog, name: str) -> str:
@@ -95,6 +95,6 @@ def _checked_input(catalog: Catalog, name: str) -> str:
         raise DataError(
             f"`columns` names `{role}`, which a step of a {catalog.time_step} lacks.\nRemove it, or set `time_step`."
         )
-    if not role and catalog.identify(name.strip()) is None:
+    if not role and not catalog.origins(name.strip()):
         raise catalog.no_such(name.strip())
     return role or name.strip()

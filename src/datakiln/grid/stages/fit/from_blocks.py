@@ -15,7 +15,7 @@ from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.scaling import NormalizerMaps, climatology_shape, climatology_slots
 from datakiln.grid.stages.fit.fit import unscaled_fit, with_scalings
 from datakiln.grid.stages.maps.catalog import BlockCatalog
-from datakiln.grid.stages.maps.reader import MapReader, Tile
+from datakiln.grid.stages.maps.reader import ChannelReader, Tile
 from datakiln.grid.stages.options import BlockInput, FitOptions
 
 TILE_VALUES = 1 << 20
@@ -28,22 +28,22 @@ def fit_blocks(
     layout, steps = source.layout, range(*source.steps)
     channels = BlockCatalog(layout, dict(options.channels.derived), source.coordinates).choose(options.channels)
     fit = unscaled_fit(options, channels, (layout.latitude, layout.longitude), layout.timeline, steps)
-    land = _land_of(MapReader(inputs, replace(source, holdout=()), fit), fit, fit.mask) if fit.mask else None
-    reader = MapReader(inputs, source, fit, land)
+    land = _land_of(ChannelReader(inputs, replace(source, holdout=()), fit), fit, fit.mask) if fit.mask else None
+    reader = ChannelReader(inputs, source, fit, land)
     means = ordered_map(partial(_climatology_of, reader, fit), fit.anomalies, threads)
     maps = NormalizerMaps(land, dict(zip(fit.anomalies, means, strict=True)))
     values = _TrainMaps(reader, maps)
     return with_scalings(fit, channels.normalized, values, options, split="train", threads=threads), maps
 
 
-def _tiles(reader: MapReader) -> Iterator[Tile]:
+def _tiles(reader: ChannelReader) -> Iterator[Tile]:
     """Yield whole maps, a few steps at a time."""
     at_once = max(1, TILE_VALUES // reader.holdout.size)
     for start in range(0, len(reader.steps), at_once):
         yield reader.tile(reader.steps[start : start + at_once], slice(None))
 
 
-def _land_of(reader: MapReader, fit: Fit, mask: str) -> NDArray[np.bool_]:
+def _land_of(reader: ChannelReader, fit: Fit, mask: str) -> NDArray[np.bool_]:
     land = np.ones(reader.holdout.shape, bool)
     for tile in _tiles(reader):
         land &= ~np.isfinite(tile.values(mask)).any(axis=0)
@@ -55,7 +55,7 @@ def _land_of(reader: MapReader, fit: Fit, mask: str) -> NDArray[np.bool_]:
     return land
 
 
-def _climatology_of(reader: MapReader, fit: Fit, channel: str) -> NDArray[np.float64]:
+def _climatology_of(reader: ChannelReader, fit: Fit, channel: str) -> NDArray[np.float64]:
     """Return a channel's means as (month, step of the day, latitude, longitude), with NaN where it has no value."""
     sums = np.zeros((*climatology_shape(fit.time_step), *reader.holdout.shape))
     counts = np.zeros(sums.shape, np.int32)
@@ -74,7 +74,7 @@ def _climatology_of(reader: MapReader, fit: Fit, channel: str) -> NDArray[np.flo
 class _TrainMaps:
     """The observed values of each channel's maps."""
 
-    def __init__(self, reader: MapReader, maps: NormalizerMaps) -> None:
+    def __init__(self, reader: ChannelReader, maps: NormalizerMaps) -> None:
         self._reader, self._maps = reader, maps
         self.timeline, self.steps = reader.timeline, reader.steps
 

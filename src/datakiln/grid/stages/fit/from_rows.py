@@ -55,8 +55,8 @@ class TableCatalog:
         self._table, self.time_step = grid.table, grid.timeline.step
         self.coordinates: Mapping[str, str] = grid.table.parts[0].columns.coordinates
 
-    def identify(self, name: str) -> Hashable | None:
-        return tuple(self._table.holders(name).items()) or None
+    def origins(self, name: str) -> frozenset[Hashable]:
+        return frozenset(self._table.holders(name).items())
 
     def default_channels(self) -> Sequence[str]:
         return self._table.numeric()

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-HELD_BYTES = 1 << 27
+HELD_BYTES = 1 << 26
 """Values are kept in memory if they take no more than this."""
 SAMPLE_BYTES = 1 << 25
 """The most that a sample takes. After the first pass there is one for each interval, and usually three intervals."""

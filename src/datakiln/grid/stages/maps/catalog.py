@@ -44,6 +44,9 @@ class BlockCatalog:
         """Return the name under which a channel was loaded or derived, or None if there is no such channel."""
         return find_name(name, self.default_channels())
 
+    def origins(self, name: str) -> frozenset[str]:
+        return frozenset(filter(None, [self.identify(name)]))
+
     def default_channels(self) -> Sequence[str]:
         return [*self.loaded, *self.derived]
 

@@ -17,7 +17,7 @@ from datakiln.grid.stages.options import BlockInput
 from datakiln.grid.timeline import Integers
 
 
-class MapReader:
+class ChannelReader:
     """What all tiles of one job have in common. Threads may share a reader, but not a tile."""
 
     def __init__(
@@ -54,7 +54,7 @@ class MapReader:
 class Tile:
     """Some steps of a band of latitudes. It keeps what it has read, as several channels may be made from that."""
 
-    def __init__(self, reader: MapReader, steps: range, latitudes: slice) -> None:
+    def __init__(self, reader: ChannelReader, steps: range, latitudes: slice) -> None:
         self._reader, self.steps, self.latitudes = reader, steps, latitudes
         self.shape = (len(steps), latitudes.stop - latitudes.start, len(reader.longitude))
         self._holdout = reader.holdout[latitudes]
