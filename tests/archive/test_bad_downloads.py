@@ -163,6 +163,11 @@ def test_a_file_that_is_no_zip_or_tar(project, tmp_path, content, words):
     assert_refused(project, tmp_path / "a.zip", words)
 
 
+def test_the_last_part_of_a_split_zip(project, tmp_path):
+    (tmp_path / "a.z01").write_bytes(b"PK\7\x08")
+    assert_refused(project, rewrite(make_zip(tmp_path / "a.zip", THREE), lambda zipped: zipped[9000:]), "split zip")
+
+
 @pytest.mark.parametrize(("source", "words"), [("*.zip", "matches nothing"), ([], "empty list"), ([""], "empty entry")])
 def test_a_source_that_names_nothing(project, source, words):
     with pytest.raises(DataError, match=words):

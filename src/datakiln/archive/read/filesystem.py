@@ -66,18 +66,12 @@ class FFRecordFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         return super().cat_file(path, start, end, **options)
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **options: Any) -> Any:
-        # fsspec expands every path as a glob, which takes longer than reading a small member.
+        # fsspec expands every path as a glob, which more than doubles the time for a small member.
         if isinstance(path, str) and not options:
             entry = find(self._archive.tree, self._strip_protocol(path))
             if isinstance(entry, int):
                 return self._archive.records.read_bytes(entry)
         return super().cat(path, recursive=recursive, on_error=on_error, **options)
-
-    def open(self, path: str, mode: str = "rb", *arguments: Any, **options: Any) -> Any:
-        # Text and compression are left to fsspec. Its handling of them costs half as much as reading a small member.
-        if mode == "rb" and not arguments and not options:
-            return self._open(path)
-        return super().open(path, mode, *arguments, **options)
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> Any:
         if mode != "rb":

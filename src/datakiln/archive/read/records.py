@@ -107,7 +107,7 @@ class RecordFile:
         self.name, self._check_data = name, check_data
         self.checksums, self.offsets = self._read_header(file_size, check_data)
         self.count = len(self.checksums)
-        # Indexing a memoryview gives a Python integer in a third of the time that an array and `int` take.
+        # Indexing a memoryview gives a Python integer in half the time that an array and `int` take.
         self._checksum_of, self._start_of = self.checksums.data, self.offsets.data
 
     def _read_header(self, size: int, check_data: bool) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:

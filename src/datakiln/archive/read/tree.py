@@ -61,7 +61,7 @@ def _check_opcodes(data: bytes, at: int) -> None:
     """Refuse the pickle that begins at the byte `at` if it does more than build nested dicts.
 
     Restricting its classes is not enough: a few bytes can claim gigabytes for the memo, or overflow the stack.
-    `pickletools.genops` could do the stepping, but takes several times as long as loading does.
+    `pickletools.genops` could do the stepping, but takes seven times as long.
     """
     short_name = pickle.SHORT_BINUNICODE[0]
     while True:

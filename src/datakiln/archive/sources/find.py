@@ -36,8 +36,14 @@ def file_format(path: Path) -> FileFormat | None:
     for name, signature, offset in _SIGNATURES:
         if start.startswith(signature, offset):
             return name
+    if is_last_part_of_split_zip(path):
+        return "zip"
     # Tars from before POSIX, and empty ones, have no signature.
     return "tar" if path.suffix.lower() == ".tar" else None
+
+
+def is_last_part_of_split_zip(path: Path) -> bool:
+    return path.suffix == ".zip" and path.with_suffix(".z01").exists()
 
 
 def find_sources(setting: Path | Sequence[Path], patterns: Patterns, outputs: Sequence[Path]) -> tuple[Source, ...]:

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 from isal import igzip_lib
 from isal.isal_zlib import crc32
 
+from datakiln.archive.sources.find import is_last_part_of_split_zip
 from datakiln.archive.sources.listing import (
     CHUNK_BYTES,
     DECOMPRESSION_ERRORS,
@@ -124,13 +125,13 @@ def _with_lzma_header(compressed: Iterator[bytes]) -> Iterator[bytes]:
 def _read_directory(path: Path, stream: BinaryIO) -> list[zipfile.ZipInfo]:
     """Return the list of members that stands at the zip's end."""
     signature = stream.read(4)
+    if signature == _SPLIT_SIGNATURE or (signature != _LOCAL_SIGNATURE and is_last_part_of_split_zip(path)):
+        raise DataError(f"{path} is one part of a split zip.\nJoin the parts with `zip -s 0 NAME.zip --out whole.zip`.")
     try:
         with zipfile.ZipFile(stream) as opened:
             members = opened.infolist()
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, struct.error):
         members = None
-    if signature == _SPLIT_SIGNATURE or any(member.volume for member in members or ()):
-        raise DataError(f"{path} is one part of a split zip.\nJoin the parts with `zip -s 0 NAME.zip --out whole.zip`.")
     first_offset = min((member.header_offset for member in members or ()), default=0)
     # A zip that is cut short after a zip among its members ends in the list of that inner one, which begins later.
     if members is None or first_offset < 0 or (signature == _LOCAL_SIGNATURE and (first_offset or not members)):
