@@ -169,7 +169,7 @@ def _turns_into_one_piece(longitudes: Floats) -> Floats:
     if widest == len(gaps) - 1 or gaps[widest] < REGION_GAP * np.delete(gaps, widest).max():
         return np.zeros(len(longitudes))
     beyond = np.arange(len(longitudes)) > widest
-    return -360.0 * beyond if longitudes[-1] > 180 else 360.0 * ~beyond
+    return np.where(beyond, -360.0, 0) if longitudes[-1] > 180 else np.where(beyond, 0, 360.0)
 
 
 def _stated(bounds: Bounds | None, turns: Floats | float) -> tuple[Floats, Floats] | None:

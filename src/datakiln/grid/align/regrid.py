@@ -56,12 +56,12 @@ def default_method(source_spacing: tuple[float, float], target: Cells) -> Regrid
 
 
 def rectilinear_weights(source: Cells, target: Cells) -> Weights:
-    axes = ((source.latitude, target.latitude), (source.longitude, target.longitude))
-    brackets = [_Bracket.of(*pair) for pair in axes]
+    latitudes, longitudes = (source.latitude, target.latitude), (source.longitude, target.longitude)
+    rows, columns = _Bracket.of(*latitudes), _Bracket.of(*longitudes)
     return Weights(
-        area_share=partial(_separable, *(_overlaps(*pair) for pair in axes)),
-        interpolate=partial(_separable, *(each.weights for each in brackets)),
-        nearest=partial(copied, rows=brackets[0].nearest, columns=brackets[1].nearest),
+        area_share=partial(_separable, _overlaps(*latitudes), _overlaps(*longitudes)),
+        interpolate=partial(_separable, rows.weights, columns.weights),
+        nearest=partial(copied, rows=rows.nearest, columns=columns.nearest),
     )
 
 

@@ -122,6 +122,10 @@ def _overlaps(bounds: Integers, timeline: Timeline) -> tuple[Integers, NDArray[n
 
 
 def _snapped(bounds: Integers, timeline: Timeline) -> Integers:
+    """Return the bounds with each end on the next record's start, and each on a step's edge, that it is near."""
+    start, end = bounds.T
+    following = np.append(start[1:], end[-1])
+    bounds = np.stack([start, np.where(abs(following - end) <= BOUND_TOLERANCE * (end - start), following, end)], 1)
     steps = timeline.steps_at(bounds)
     before, after = timeline.starts(steps), timeline.starts(steps + 1)
     tolerance = BOUND_TOLERANCE * np.minimum(np.diff(bounds), after - before)

@@ -111,7 +111,7 @@ def _request_of(
     defaults = {"coordinates": settings.coordinates, "missing_values": settings.missing_values}
     sources = {
         name: each.model_copy(update={key: value for key, value in defaults.items() if getattr(each, key) is None})
-        for name, each in (settings.sources or {"": SourceSettings.model_construct(path=settings.source)}).items()
+        for name, each in (settings.sources or {"": SourceSettings.model_construct(path=settings.source or ())}).items()
     }
     chooses_channels = settings.columns is not None or settings.normalizer is not None
     return LoadRequest(

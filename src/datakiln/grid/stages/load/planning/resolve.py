@@ -57,7 +57,7 @@ def resolve_loads(
             resolved.append(_resolve(source, channels, request))
     target = dataset_grid(request.grid, {each.source: each.grids for each in resolved}, request.saved_axes)
     timeline = _timeline(resolved, request.time_step)
-    channels = tuple(
+    loaded = tuple(
         LoadedChannel(
             channel.name,
             channel.units,
@@ -69,7 +69,7 @@ def resolve_loads(
         for each in resolved
         for channel, recipe in zip(each.channels, each.recipes, strict=True)
     )
-    layout = BlockLayout(target.latitude, target.longitude, timeline.step, timeline.calendar, channels)
+    layout = BlockLayout(target.latitude, target.longitude, timeline.step, timeline.calendar, loaded)
     return PlannedLoads(layout, _span(resolved, timeline), tuple(_planned(each, target, timeline) for each in resolved))
 
 

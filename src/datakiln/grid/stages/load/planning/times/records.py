@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.grid.align.schedule import BOUND_TOLERANCE, Intervals
 from datakiln.grid.format import TimeStep
-from datakiln.grid.sources.contents import Places, RecordTimes
+from datakiln.grid.sources.contents import Places, RecordTimes, ScatteredPoints
 from datakiln.grid.sources.settings import duration_seconds
 from datakiln.grid.stages.load.operands import locate
 from datakiln.grid.stages.load.options import Operand
@@ -63,6 +63,7 @@ def holdings_of(source: CatalogedSource, operand: Operand) -> list[Holding]:
     for file in source.unlike_files:
         if found := locate(file.kind.contents, operand):
             located[id(file.kind)] = found
+            _check_places(source, operand.name, file.path, file.kind.contents.groups[found.group].places)
     holders = [(number, file) for number, file in enumerate(source.files) if id(file.kind) in located]
     some_have_several = any(_record_count(file) > 1 for _, file in holders)
     holdings = []
@@ -143,6 +144,19 @@ def in_calendar(seconds: Integers, own: str, calendar: str, year: int | None = N
     years = dates["year"] if year is None else np.full_like(seconds, year)
     days = np.minimum(dates["day"], Timeline("day", calendar).days_in(years, dates["month"]))
     return seconds_of(calendar, years, dates["month"], days, seconds % DAY)
+
+
+def _check_places(source: CatalogedSource, name: str, path: str, places: Places) -> None:
+    if isinstance(places, ScatteredPoints) and not source.settings.points:
+        raise DataError(
+            f"{path} holds `{name}` at scattered points, not on a grid.\n{sentence(source.advice('points: true'))} "
+            "If no other source is on a grid, give the dataset one, such as `grid: {resolution: 1}`."
+        )
+    if source.settings.points and not isinstance(places, ScatteredPoints):
+        raise DataError(
+            f"{path} does not hold `{name}` at scattered points.\nRemove `points`. If it has latitudes and longitudes "
+            "that were not found, name them with `coordinates: {latitude: ..., longitude: ...}`."
+        )
 
 
 def _record_count(file: CatalogFile) -> int:

@@ -204,7 +204,7 @@ def _covered_steps(
     if not kept.any():
         at_start = " A step also needs a record at its start." * (source.settings.aggregate == "first")
         raise DataError(
-            f"the records of {source.files_text} cover at most {coverage.max():.0%} of a {timeline.unit}, and "
+            f"the records of {source.files_text} cover at most {int(100 * coverage.max())}% of a {timeline.unit}, and "
             f"`min_time_coverage` is {least:g}.{at_start}\nLower that setting, or add the files that are absent."
         )
     if not kept.all():
@@ -217,7 +217,7 @@ def _covered_steps(
     if (incomplete := kept & (coverage < 1 - 1e-9)).any():
         source.warn(
             f"records cover only part of {steps_text(timeline, steps[incomplete])}, at least "
-            f"{np.floor(100 * coverage[incomplete].min()):.0f}%. Their values come from the records that there are."
+            f"{int(100 * coverage[incomplete].min())}%. Their values come from the records that there are."
         )
     return steps[kept]
 
