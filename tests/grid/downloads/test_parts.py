@@ -1,0 +1,106 @@
+"""How a source is divided among jobs, and what a new month costs."""
+
+import contextlib
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from datakiln.grid.stages.load.maps import load_maps
+from datakiln.grid.stages.load.options import paths_of
+from datakiln.grid.stages.load.planning import catalog, parts
+from tests.grid.downloads.products import assert_same, maps, months
+
+SPLITS = {"train": [2000, 2001], "valid": [2002, 2002], "test": [2003, 2003]}
+
+
+def loads(downloads):
+    return [stage for stage in downloads.stages() if stage.name == "load"]
+
+
+def save_months(downloads, times):
+    for time in times:
+        days = pd.date_range(time, periods=time.days_in_month)
+        downloads.save(f"sst/{time:%Y/%m}.nc", maps(days, seed=time.toordinal()))
+
+
+def save_series(downloads, count):
+    return downloads.save("soi.csv", pd.DataFrame({"date": months(count=count), "soi": np.sin(np.arange(count))}))
+
+
+def test_a_new_month_decodes_its_year_and_the_series_and_leaves_the_other_splits_files(downloads):
+    save_months(downloads, months(count=38))
+    sources = {"sst": {"path": "sst/*/*.nc", "aggregate": "mean"}, "index": save_series(downloads, 38)}
+    downloads.build(sources, splits=SPLITS, window=3, norm_columns=None)
+    inodes = {path.name: path.stat().st_ino for path in downloads.folder.iterdir()}
+
+    save_months(downloads, months("2003-03", 1))
+    save_series(downloads, 39)
+    downloads.build(sources, splits=SPLITS, window=3, norm_columns=None)
+    assert set(downloads.ran) == {"load-sst-2003", "load-index-2000", "cube-test", "index-test"}
+    changed = {path.name for path in downloads.folder.iterdir() if path.stat().st_ino != inodes[path.name]}
+    assert {name for name in changed if "_test_" not in name} == {"manifest.json"}
+    assert downloads.label_times("test") == ["2003-01", "2003-02", "2003-03"]
+
+
+def test_planning_opens_a_file_once_and_gives_the_same_keys_from_its_cache(downloads, monkeypatch):
+    opened, open_source = [], catalog.open_source
+    monkeypatch.setattr(
+        catalog, "open_source", lambda path, *rest: opened.append(path.name) or open_source(path, *rest)
+    )
+    save_months(downloads, months(count=2))
+    sources = {"sst": {"path": "sst/*/*.nc", "aggregate": "mean"}, "index": save_series(downloads, 38)}
+    downloads.build(sources, grid={"resolution": 2})
+    assert downloads.build(sources, grid={"resolution": 2}).ran == []
+    save_months(downloads, months("2000-03", 1))
+    downloads.build(sources, grid={"resolution": 3})
+    assert opened == ["01.nc", "02.nc", "soi.csv", "03.nc"]
+
+
+def test_many_files_are_described_by_several_processes_in_their_order(downloads, monkeypatch):
+    monkeypatch.setattr(catalog, "FILES_PER_TASK", 2)
+    source = maps(months(count=12))
+    for number in range(12):
+        downloads.save(f"{11 - number:02}.nc", source.isel(time=[number]))
+    assert_same(downloads.build({"a": "*.nc"})["v"], source.v)
+    (downloads.project.folder / "07.nc").write_bytes(b"CDF\x01" + b"\xff" * 9)
+    for path in downloads.project.folder.glob("*.nc"):
+        path.touch()
+    assert "07.nc" in downloads.refusal({"a": "*.nc"})
+
+
+def test_forty_years_of_ten_daily_sources_are_four_hundred_jobs_that_wait_for_nothing(downloads):
+    path = downloads.save("a.nc", maps(pd.date_range("1980-01-01", "2019-12-31"), [0, 1], [0, 1]))
+    sources = {f"s{each}": {"path": path, "variables": {f"v{each}": "v"}, "aggregate": "mean"} for each in range(10)}
+    downloads.configure(sources, target="v0", splits={"train": [1980, 2019]})
+    stages = loads(downloads)
+    assert len(stages) == 400
+    assert not any(stage.needs for stage in stages)
+
+
+def test_a_large_source_has_a_part_for_each_month_and_gives_the_same_cube(downloads, monkeypatch):
+    monkeypatch.setattr(parts, "MOST_VALUES_IN_A_YEAR", 1000)
+    source = maps(pd.date_range("2000-11-01", "2001-02-28"))
+    downloads.build({"a": downloads.save("a.nc", source)}, time_step="day", splits={"train": ["2000-12", "2001-01"]})
+    assert [label for label in downloads.ran if "load" in label] == ["load-a-2000-12", "load-a-2001-01"]
+    assert_same(downloads["v"], source.v.sel(time=slice("2000-12", "2001-01")))
+
+
+@pytest.mark.parametrize("one_file", [True, False])
+def test_a_jobs_memory_does_not_grow_with_the_records_or_the_files(downloads, tmp_path, one_file):
+    """NumPy reports its arrays to tracemalloc. A map has 1 MB."""
+    peaks = []
+    for days in (24, 96):
+        source = maps(pd.date_range("2000-01-01", periods=days), np.arange(360) / 2 - 89.75, np.arange(720) / 2)
+        for start in [0] if one_file else range(0, days, 4):
+            downloads.save(f"{days}/{start}.nc", source.isel(time=slice(start, None if one_file else start + 4)))
+        downloads.configure({"a": f"{days}/*.nc"}, time_step="day")
+        [stage] = loads(downloads)
+        (out := tmp_path / f"out{days}").mkdir()
+        with contextlib.chdir(downloads.project.folder):
+            tracemalloc.start()
+            load_maps(paths_of(stage.sources), stage.options, out)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 15e6 < 60e6
