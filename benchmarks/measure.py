@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import datakiln
+from datakiln.core.locations import BUNDLE
 from datakiln.pipeline.config.validation import validate_config
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.run.commands import stage_command
@@ -88,8 +89,20 @@ def run_snakemake(folder: Path, datasets: Mapping[str, Any]) -> Run:
         shutil.rmtree(folder / made, ignore_errors=True)
     os.sync()
     (folder / "config.json").write_text(json.dumps({"report": False, "datasets": datasets}, default=str))
-    command = ["-m", "snakemake", "--snakefile", datakiln.SNAKEFILE, "--configfile", "config.json", "--cores", 16]
-    return run([sys.executable, *command], cwd=folder)
+    return rerun_snakemake(folder)
+
+
+def rerun_snakemake(folder: Path) -> Run:
+    """The same command again, with the default profile that a working folder has."""
+    workflow = ["--snakefile", datakiln.SNAKEFILE, "--workflow-profile", BUNDLE / "profiles" / "default"]
+    return run([sys.executable, "-m", "snakemake", *workflow, "--configfile", "config.json", "--cores", 16], cwd=folder)
+
+
+def empty_workflow(folder: Path) -> Run:
+    """What Snakemake takes to start and find nothing to do."""
+    folder.mkdir(exist_ok=True)
+    (folder / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
+    return run([sys.executable, "-m", "snakemake", "--cores", 16], cwd=folder)
 
 
 def run_stages(folder: Path, settings: Mapping[str, Any], *, report: bool = False) -> dict[str, Run]:
