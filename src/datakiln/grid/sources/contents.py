@@ -114,3 +114,5 @@ class FileContents:
     """Maps or points come first, in the file's order. Coordinates and their bounds are no variables."""
     coordinates: dict[str, str] = field(default_factory=dict)
     """The file's own name for each of `latitude`, `longitude`, `time`, `year`, `month` and `day` that it has."""
+    has_long_chunks: bool = False
+    """Whether a chunk holds more than two years, so that decoding one year costs as much as decoding several."""

@@ -48,9 +48,13 @@ def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], values_p
             )
             schedules[names[start]].append(Schedule(names[start], tuple(channels), steps, weights, files, records))
     files_of = {name: {file for each in own for row in each.files for file in row} for name, own in schedules.items()}
-    tables = {number for number, file in enumerate(source.files) if file.kind.format not in ARRAY_FORMATS}
+    read_whole = {
+        number
+        for number, file in enumerate(source.files)
+        if file.kind.format not in ARRAY_FORMATS or file.kind.contents.has_long_chunks
+    }
     parts = []
-    for periods, numbers in _grouped(files_of, tables):
+    for periods, numbers in _grouped(files_of, read_whole):
         position = {number: position for position, number in enumerate(numbers)}
         own = (
             replace(each, files=tuple(tuple(position[file] for file in row) for row in each.files))
