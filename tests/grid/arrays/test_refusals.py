@@ -125,6 +125,7 @@ def test_two_dimensional_coordinates_in_metres_can_be_replaced_by_other_variable
     [
         ({"units": "days"}, "its units name no origin"),
         ({"units": "days since launch"}, "'launch' is no date"),
+        ({"units": "days since 01/02/2001"}, "the day or the month may come first"),
         ({"units": "fortnights since 2001-01-01"}, "no unit of time"),
         ({"units": "days since 2001-01-01", "calendar": "lunar"}, "the calendar 'lunar'"),
         ({"units": "days since 9999-01-01"}, "outside the years 0 to 9999"),

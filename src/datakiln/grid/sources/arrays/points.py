@@ -1,5 +1,6 @@
 """Scattered observations, in any of CF's layouts for stations, trajectories and profiles (chapter 9)."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -93,7 +94,10 @@ class PointLayout:
 
     def batches(self, layers: Mapping[Layer, tuple[StoredArray, RegionReader]]) -> Iterator[PointBatch]:
         """Yield the observations that have a place and a time. Each layer comes with what reads its values."""
-        for region in regions_of({name: self.roles.sizes[name] for name in self.dimensions}, BATCH_POINTS):
+        sizes = {name: self.roles.sizes[name] for name in self.dimensions}
+        for region in regions_of(
+            sizes, self._batch_size([self.places.latitude, *(each for each, _ in layers.values())])
+        ):
             shape = tuple(each.stop - each.start for each in region.values())
             latitude, longitude = (
                 np.broadcast_to(self._values(array, partial(degrees_of, array), region), shape)
@@ -111,6 +115,14 @@ class PointLayout:
             }
             stamps = None if seconds is None else seconds[known].astype(np.int64)
             yield PointBatch(latitude[known], longitude[known], stamps, values)
+
+    def _batch_size(self, arrays: list[StoredArray]) -> int:
+        """Return how many observations to read at once: whole chunks if they fit, so that each is decoded once."""
+        size = BATCH_POINTS
+        for array in arrays if self.dimensions else ():
+            length = dict(zip(array.dimensions, array.chunk_shape() or (), strict=False)).get(self.dimensions[0], 0)
+            size = max(size, length * math.prod(self.roles.sizes[name] for name in self.dimensions[1:]))
+        return min(size, 8 * BATCH_POINTS)
 
     @cached_property
     def _covered(self) -> RecordTimes | None:

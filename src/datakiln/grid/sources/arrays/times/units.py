@@ -38,17 +38,11 @@ _SECONDS_IN = {
 }
 _MONTHS_IN = {"month": 1, "calendar_month": 1, "year": 12, "yr": 12, "calendar_year": 12}
 _SINCE = re.compile(r"(\w+) +since +(.*)", re.I)
-_ZONE = r" *(?:z|utc?|gmt)? *(?:[-+]?\d\d?(?::?\d\d)?)?(?: *utc)?"
+_ZONE = r" *(?:z|utc?|gmt)? *(?:(?:[-+]|(?<= ))\d\d?(?::?\d\d)?)?(?: *utc)?"
 _CLOCK = r"(?:[t_ ]+(\d\d?)(?::?(\d\d?)(?::?(\d\d?(?:\.\d*)?))?)?)?"
 _MOMENTS = (
     re.compile(rf"(-?\d{{1,4}})(?:[-/ ](\d\d?)(?:[-/ ](\d\d?){_CLOCK}{_ZONE})?)?", re.I),
     re.compile(r"(\d{4})(\d\d)(?:(\d\d)(?:[t_ ]?(\d\d):?(?:(\d\d):?(\d\d(?:\.\d*)?)?)?)?" + _ZONE + ")?", re.I),
-)
-_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAMED_MONTH = re.compile(
-    rf"(?:(?P<before>\d\d?)[- ])?(?P<month>{'|'.join(_MONTH_NAMES)})[a-z.]*[- ]"
-    r"(?:(?P<after>\d\d?),? )?(?P<year>\d{4})(?P<clock>.*)",
-    re.I,
 )
 _FIRST_GREGORIAN_YEAR = 1583
 
@@ -88,11 +82,10 @@ def counts_from_origin(units: str) -> bool:
     return bool(_SINCE.fullmatch(units))
 
 
-def parse_moment(text: str) -> WrittenMoment:
+def parse_moment(text: str, day_first: bool | None = None) -> WrittenMoment:
     """Read a moment such as "1-1-1 0:0:0", "2001-04", "20010403T120000Z" or "03-APR-2001"."""
-    ordered = _year_first(text.strip())
-    if not (match := next(filter(None, (pattern.fullmatch(ordered) for pattern in _MOMENTS)), None)):
-        raise ValueError(f"{text!r:.40} is no date of the form 2001-04-03")
+    if not (match := next(filter(None, (pattern.fullmatch(text.strip()) for pattern in _MOMENTS)), None)):
+        return _as_people_write(text, day_first)
     year, month, day, hour, minute, second = match.groups()
     precision: Precision = "second" if hour else "day" if day else "month" if month else "year"
     of_day = HOUR * int(hour or 0) + 60 * int(minute or 0) + float(second or 0)
@@ -153,7 +146,10 @@ def from_parts(calendar: str, year: NDArray[Any], *finer: NDArray[Any]) -> Momen
 def from_texts(texts: NDArray[Any], calendar: str) -> Moments:
     """Decode texts such as "2001-04-03 12:00". An empty one is missing."""
     distinct, positions = np.unique(texts, return_inverse=True)
-    written = [parse_moment(text) if text else None for text in distinct.tolist()]
+    day_first = _day_comes_first(distinct.tolist())
+    if short := next(filter(re.compile(r"\d\d?\W\d\d?\W\d\d?\b").match, distinct.tolist()), None):
+        raise ValueError(f"{short!r:.40} has no year of four digits")
+    written = [parse_moment(text, day_first) if text else None for text in distinct.tolist()]
     parts = np.array([each[:4] if each else [np.nan] * 4 for each in written], np.float64).reshape(-1, 4)
     stated = {each.precision for each in written if each}
     given = max((("year", "month", "day", "second").index(each) for each in stated), default=3) + 1
@@ -185,12 +181,24 @@ def months_later(seconds: Seconds, months: NDArray[Any], calendar: str) -> Momen
     return from_parts(calendar, np.where(np.isnan(seconds), np.nan, counted // 12), counted % 12 + 1)
 
 
-def _year_first(text: str) -> str:
-    """Respell a date whose month is a word, such as "01-JAN-1970" or "January 1882", and leave any other as it is."""
-    if (match := _NAMED_MONTH.fullmatch(text)) is None:
-        return text
-    month, day = _MONTH_NAMES.index(match["month"].lower()) + 1, match["before"] or match["after"]
-    return f"{match['year']}-{month}{f'-{day}' if day else ''}{match['clock']}"
+def _as_people_write(text: str, day_first: bool | None) -> WrittenMoment:
+    """Read a moment as a table's date is read. That needs pyarrow, which most files of arrays can do without."""
+    from datakiln.grid.sources.tables.dates import readings, seconds_of_day
+
+    dates, of_day = readings(text), seconds_of_day(text)
+    if not dates or of_day is None:
+        raise ValueError(f"{text!r:.40} is no date")
+    if len(dates) > 1 and day_first is None:
+        raise ValueError(f"in {text!r:.40}, the day or the month may come first")
+    year, month, day = dates[0] if day_first else dates[-1]
+    return WrittenMoment(year, month or 1, day or 1, of_day, "second" if of_day else "day" if day else "month")
+
+
+def _day_comes_first(texts: list[str]) -> bool | None:
+    """Return whether dates such as "13/04/2001" begin with the day, or None if the texts do not settle it."""
+    numbers = [match.groups() for text in texts if (match := re.match(r"(\d\d?)\W(\d\d?)\W\d{4}", text))]
+    first, second = (any(int(each[position]) > 12 for each in numbers) for position in (0, 1))
+    return first if first != second else None
 
 
 def _from_months(elapsed: Seconds, origin: WrittenMoment, calendar: str) -> Moments:
