@@ -2,10 +2,15 @@
 
 import shutil
 
+from tests.mesh.solvers import velocity, write_ensight
+
 OTHER_VALUES = {
     "source": "data/other-flow",
     "splits": ["train"],
     "fields": ["velocity"],
+    "dimensions": 2,
+    "node_types": {"inlet": 4},
+    "cell_type": "triangle",
     "limit": 1,
     "static": "tiled",
     "compression": "gzip",
@@ -17,5 +22,7 @@ OTHER_VALUES = {
 
 def prepare(lab, name, key):
     """Make what trying `key` needs, before the first build. `name` is the lab's dataset of this kind."""
+    if key in ("dimensions", "node_types"):
+        lab.change(name, source=str(write_ensight(lab.data / "run", velocity())))
     shutil.copytree(lab.data / "flow", lab.data / "other-flow")
     shutil.copy(lab.data / "flow" / "valid.tfrecord", lab.data / "other-flow" / "train.tfrecord")

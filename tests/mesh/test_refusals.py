@@ -10,7 +10,7 @@ import pytest
 from crc32c import crc32c
 
 from datakiln.core.errors import DataError
-from datakiln.mesh.stages import convert
+from datakiln.mesh.stages import hdf5
 from tests.lab import flip_a_bit
 from tests.mesh.records import BY_USERS, FLAG, SMALL, WATER, random_trajectory, stocked, write_source
 
@@ -29,7 +29,7 @@ def test_a_download_cut_short_is_found_before_converting_starts(project, monkeyp
     file = stocked(project.folder / "data", SMALL, count=3) / "train.tfrecord"
     os.truncate(file, file.stat().st_size - 5)
     with monkeypatch.context() as patch:
-        patch.setattr(convert, "create_split_file", None)
+        patch.setattr(hdf5, "create_split_file", None)
         assert_refused(project, r"data/train\.tfrecord, record 2 is cut short.*Download")
     project.configure(a={"kind": "mesh", "source": "data", "limit": 2})
     assert "a/convert-train" in project.build()

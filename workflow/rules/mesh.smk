@@ -5,6 +5,24 @@ use rule stage as mesh_convert with:
     threads: 4
 
 
+use rule stage as mesh_decode with:
+    """Decode a group of a solver's runs."""
+    output:
+        record_of("mesh_decode"),
+
+
+use rule stage as mesh_compare with:
+    """Check that the decoded runs make one dataset, and warn of those that look wrong."""
+    output:
+        record_of("mesh_compare"),
+
+
+use rule stage as mesh_assemble with:
+    """Write one split's decoded runs to HDF5."""
+    output:
+        record_of("mesh_assemble"),
+
+
 use rule stage as mesh_statistics with:
     """Compute the statistics of the train split."""
     output:

@@ -1,9 +1,10 @@
 """Convert one split's TFRecords to HDF5."""
 
 from datakiln.mesh.stages.convert import convert_split
-from datakiln.mesh.stages.options import ConvertOptions
+from datakiln.mesh.stages.options import RecordOptions
 from datakiln.pipeline.run.job import running_job
 
-with running_job(ConvertOptions) as job:
+with running_job(RecordOptions) as job:
     _metadata, *shards = job.sources
-    convert_split([shard.path for shard in shards], job.options, job.out, threads=job.threads)
+    version = convert_split([shard.path for shard in shards], job.options, job.out, threads=job.threads)
+    job.require_format_version(version)

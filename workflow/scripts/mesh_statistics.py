@@ -2,9 +2,9 @@
 
 from types import NoneType
 
-from datakiln.mesh.format import STATISTICS_FILE, STORED_SPLIT
+from datakiln.mesh.format import STATISTICS_FILE
 from datakiln.mesh.stages.statistics import write_statistics
 from datakiln.pipeline.run.job import running_job
 
 with running_job(NoneType) as job:
-    write_statistics(job.inputs["convert-train"] / STORED_SPLIT, job.out / STATISTICS_FILE, threads=job.threads)
+    write_statistics(job.published["train.h5"], job.out / STATISTICS_FILE, threads=job.threads)

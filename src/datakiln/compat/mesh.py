@@ -1,4 +1,4 @@
-"""`parse_tfrecord.py`'s dataset, on TensorFlow 2."""
+"""The dataset that the one-off script `parse_tfrecord.py` made, on TensorFlow 2."""
 
 import functools
 import os
@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from datakiln.core.errors import DataError, did_you_mean
-from datakiln.mesh.sources.metadata import Metadata, read_metadata
-from datakiln.mesh.sources.splits import find_splits, in_order
+from datakiln.mesh.sources.records.metadata import RecordMetadata, read_metadata
+from datakiln.mesh.sources.records.splits import find_splits, in_order
 
 
 def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
-    """A `tf.data.Dataset` of trajectories, each a dict of tensors. Static fields are tiled, and ragged ones ragged."""
+    """Return a `tf.data.Dataset` of trajectories, each a dict of time-first tensors. Static fields are tiled."""
     import tensorflow as tf
 
-    from datakiln.mesh.sources.tensorflow_reader import record_dataset
+    from datakiln.mesh.sources.records.tensorflow_reader import record_dataset
 
     metadata, splits = read_metadata(Path(path) / "meta.json"), find_splits(Path(path))
     if metadata.particles:
@@ -26,8 +26,9 @@ def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
     return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(1)
 
 
-def _parse(tf: Any, metadata: Metadata, record: Any) -> dict[str, Any]:
-    from datakiln.mesh.sources.features import lengths_name, wanted_features
+def _parse(tf: Any, metadata: RecordMetadata, record: Any) -> dict[str, Any]:
+    """Turn one serialized record into tensors, with TensorFlow's operations alone."""
+    from datakiln.mesh.sources.records.features import lengths_name, wanted_features
 
     names = wanted_features(metadata.fields, particles=False).whole
     features = tf.io.parse_single_example(record, {name: tf.io.RaggedFeature(tf.string) for name in names})

@@ -1,33 +1,59 @@
-"""Names in a split's HDF5 file, and the fields that mean something to us."""
+"""The names in a mesh dataset's files, and the fields that have a fixed meaning."""
 
 from collections.abc import Container
 from typing import Literal
 
 FieldKind = Literal["static", "dynamic", "ragged"]
+"""A static field is the same in every frame. A dynamic one changes, and a ragged one changes its rows too."""
 
 STORED_SPLIT = "split.h5"
+"""A split's file in the store. It is published as `<split>.h5`."""
 METADATA_FILE = "meta.json"
 STATISTICS_FILE = "stats.json"
 
-# Attributes of the root, both JSON: the source's metadata, and each field's kind and declared shape.
+# Attributes of the root. The first two are JSON: the source's metadata, and each field's kind and declared shape.
 METADATA_ATTRIBUTE = "meta"
 FIELDS_ATTRIBUTE = "fields"
-# An attribute of each trajectory.
-FRAMES_ATTRIBUTE = "frames"
+CELL_TYPE_ATTRIBUTE = "cell_type"
+"""The name of the cells' type, or `STORED_EDGES`. Without this attribute, the type follows from the cells."""
+STORED_EDGES = "stored"
+"""Says that the fields `cell_types` and `edges` describe the cells."""
 
+# Attributes of a trajectory's group. Only a solver's run has a name, and times.
+FRAMES_ATTRIBUTE = "frames"
+NAME_ATTRIBUTE = "name"
+TIMES_ATTRIBUTE = "times"
+
+MESH_POSITION = "mesh_pos"
+WORLD_POSITION = "world_pos"
+NODE_TYPE = "node_type"
+PARTICLE_TYPE = "particle_type"
 CELLS = "cells"
-POSITION_FIELDS = ("mesh_pos", "world_pos", "position", "pos")
-TYPE_FIELDS = ("node_type", "particle_type")
+CELL_TYPES = "cell_types"
+EDGES = "edges"
+
+POSITION_FIELDS = (MESH_POSITION, WORLD_POSITION, "position", "pos")
+"""The first of these that a dataset has gives the geometry of its cells."""
+TYPE_FIELDS = (NODE_TYPE, PARTICLE_TYPE)
+MESH_FIELDS = (MESH_POSITION, CELLS, CELL_TYPES, EDGES)
+"""The fields that are made from a run's mesh, and not from the values on it."""
 
 
 def offsets_name(field: str) -> str:
+    """Return the name of the array that says at which row each frame of a ragged field starts."""
     return f"{field}_offsets"
 
 
 def backing_attribute(field: str) -> str:
-    """The trajectory's attribute that names the array behind a virtual field."""
+    """Return the name of the group attribute that names the one stored frame behind a static field."""
     return f"backing_{field}"
 
 
 def first_of(names: tuple[str, ...], fields: Container[str]) -> str | None:
+    """Return the first of `names` that is among `fields`, if any is."""
     return next((name for name in names if name in fields), None)
+
+
+def can_name_a_field(name: str) -> bool:
+    """Say whether HDF5 takes `name` for an array, and not for a path."""
+    return name.isprintable() and "/" not in name and name not in ("", ".")

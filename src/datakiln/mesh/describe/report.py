@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from datakiln.core.description import Table
+from datakiln.core.description import TextTable
 from datakiln.core.report import Gallery, Picture, new_figure, picture_of
-from datakiln.mesh.describe.inspection import split_tables, statistics_tables
-from datakiln.mesh.edges import cell_type, two_way_edges
+from datakiln.mesh.describe.results import split_tables, statistics_tables
+from datakiln.mesh.edges import infer_cell_type, two_way_edges
 from datakiln.mesh.format import CELLS, POSITION_FIELDS, STATISTICS_FILE, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
 
@@ -20,7 +20,8 @@ MOST_TYPES = 10
 SHOWN_FIRST = ("velocity", "stress", "pressure", "density")
 
 
-def report_sections(published: Mapping[str, Path]) -> list[Table | Gallery]:
+def report_sections(published: Mapping[str, Path]) -> list[TextTable | Gallery]:
+    """Return the report's pictures and tables, given the dataset's files by their published names."""
     splits = {name.removesuffix(".h5"): SplitFile(path) for name, path in published.items() if name.endswith(".h5")}
     name, file = next(iter(splits.items()))
     statistics = statistics_tables(published[STATISTICS_FILE]) if STATISTICS_FILE in published else []
@@ -28,18 +29,22 @@ def report_sections(published: Mapping[str, Path]) -> list[Table | Gallery]:
 
 
 def _galleries(file: SplitFile, note: str) -> list[Gallery]:
+    """Draw the mesh by node type, and one field at the first, middle and last frame."""
     trajectory = file[0]
     position = first_of(("world_pos", *POSITION_FIELDS), trajectory)
     if position is None or trajectory[position].shape[2:] not in ((2,), (3,)):
         return []
-    frames = {time: _Frame(trajectory, position, time) for time in (0, file.frames(0) // 2, file.frames(0) - 1)}
+    frames = {time: _DrawnFrame(trajectory, position, time) for time in (0, file.frames(0) // 2, file.frames(0) - 1)}
     if not all(len(frame.points) for frame in frames.values()):
         return []
-    scene = _Scene(np.concatenate([frame.points for frame in frames.values()]))
+    scene = _SharedAxes(np.concatenate([frame.points for frame in frames.values()]))
     title = "The mesh by node type" if CELLS in trajectory else "The particles by type"
     galleries = [Gallery(title, [_types_picture(scene, frames[0])], "full" if scene.wide else "half", note)]
-    changing = [name for name, kind in file.kinds.items() if kind != "static" and trajectory[name].dtype.kind == "f"]
-    shown = [name for name in changing if name != position and all(each.has(name) for each in frames.values())]
+    steady = len(frames) == 1
+    floats = [name for name in trajectory if trajectory[name].dtype.kind == "f"]
+    changing = [name for name in floats if file.kinds[name] != "static"]
+    on_nodes = [name for name in (floats if steady else changing) if all(each.has(name) for each in frames.values())]
+    shown = [name for name in on_nodes if name != position and not (steady and name in POSITION_FIELDS)]
     if name := first_of((*SHOWN_FIRST, *shown), shown):
         values = {time: frame.magnitude(name) for time, frame in frames.items()}
         label = name if trajectory[name].shape[2:] in ((), (1,)) else f"length of {name}"
@@ -51,10 +56,11 @@ def _galleries(file: SplitFile, note: str) -> list[Gallery]:
     pooled = np.concatenate(list(values.values()))
     limits = np.percentile(finite, [0.5, 99.5]) if (finite := pooled[np.isfinite(pooled)]).size else (0, 1)
     pictures = [_field_picture(scene, frames[time], values[time], label, limits) for time in frames]
-    return [*galleries, Gallery(f"{name} over time", pictures, "full" if scene.wide else "third")]
+    title = name if steady else f"{name} over time"
+    return [*galleries, Gallery(title, pictures, "full" if scene.wide else "half" if steady else "third")]
 
 
-class _Frame:
+class _DrawnFrame:
     """One frame's nodes with a finite position, thinned to what a picture can show."""
 
     def __init__(self, trajectory: Trajectory, position: str, time: int) -> None:
@@ -65,32 +71,37 @@ class _Frame:
         self.points = self._all_points[self._shown]
 
     def has(self, name: str) -> bool:
+        """Say whether a field has a row for each node."""
         shape = self._trajectory[name].shape
         return len(shape) > 1 and len(self._trajectory[name][self.time]) == len(self._all_points)
 
     def magnitude(self, name: str) -> NDArray[np.float64]:
+        """Return a field's value, or the length of its vector, at each node that is shown."""
         values = self._trajectory[name][self.time].reshape(len(self._all_points), -1)[self._shown].astype(np.float64)
         return np.asarray(values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1))
 
     def types(self) -> NDArray[np.float64]:
+        """Return the type of each node that is shown, or 0 if there are no types."""
         name = first_of(TYPE_FIELDS, self._trajectory)
         return self.magnitude(name) if name and self.has(name) else np.zeros(len(self.points))
 
     def edge_path(self) -> NDArray[np.float64] | None:
-        """All edges as one line, with a gap after each."""
+        """Return all edges as the (points, dimensions) of one line, with a NaN after each to lift the pen."""
         if CELLS not in self._trajectory:
             return None
-        if len(cells := np.atleast_1d(self._trajectory[CELLS][self.time])) > MOST_MARKS:
+        if len(np.atleast_1d(self._trajectory[CELLS][self.time])) > MOST_MARKS:
             return None
+        file = self._trajectory.file
+        joins = self._trajectory[file.graph_field][self.time]
         rest_shape = self._trajectory[str(first_of(POSITION_FIELDS, self._trajectory))][self.time]
-        if (kind := cell_type(cells, rest_shape)) is None:
+        if (cell_type := file.graph_cell_type or infer_cell_type(joins, rest_shape)) is None:
             return None
-        edges = two_way_edges(cells, kind, len(self._all_points))
+        edges = two_way_edges(joins, cell_type, len(self._all_points))
         ends = self._all_points[edges[:, : edges.shape[1] // 2].T]
         return np.concatenate([ends, np.full_like(ends[:, :1], np.nan)], axis=1).reshape(-1, ends.shape[-1])
 
     def triangles(self) -> NDArray[Any] | None:
-        """The cells, where they are flat triangles and every node is shown."""
+        """Return the (cells, 3) corners, if the cells are triangles in 2-D and every node is shown."""
         if CELLS not in self._trajectory or self.points.shape != (len(self._all_points), 2):
             return None
         cells = self._trajectory[CELLS][self.time]
@@ -98,7 +109,7 @@ class _Frame:
         return cells if usable and len(self.points) >= 3 else None
 
 
-class _Scene:
+class _SharedAxes:
     """Axes that are the same in every picture."""
 
     def __init__(self, points: NDArray[np.float64]) -> None:
@@ -109,6 +120,7 @@ class _Scene:
         self.wide = len(low) == 2 and self._extent[0] > 2 * self._extent[1]
 
     def figure(self) -> tuple[Figure, Any]:
+        """Return a new figure and its axes, in 2-D or 3-D."""
         figure = new_figure(7.5, 0.7 + 6 * self._extent[1] / self._extent[0]) if self.wide else new_figure(4.2, 3.6)
         if len(self._extent) == 2:
             return figure, figure.add_subplot(aspect="equal", **self._limits)
@@ -118,7 +130,7 @@ class _Scene:
         return figure, axes
 
 
-def _types_picture(scene: _Scene, frame: _Frame) -> Picture:
+def _types_picture(scene: _SharedAxes, frame: _DrawnFrame) -> Picture:
     figure, axes = scene.figure()
     if (path := frame.edge_path()) is not None:
         axes.plot(*path.T, color="#b4bcc4", linewidth=0.4, zorder=0)
@@ -131,7 +143,9 @@ def _types_picture(scene: _Scene, frame: _Frame) -> Picture:
     return picture_of(figure, "Frame 0" + f"; {MOST_TYPES} of {len(kinds):,} types" * (len(kinds) > MOST_TYPES))
 
 
-def _field_picture(scene: _Scene, frame: _Frame, values: NDArray[np.float64], label: str, limits: Any) -> Picture:
+def _field_picture(
+    scene: _SharedAxes, frame: _DrawnFrame, values: NDArray[np.float64], label: str, limits: Any
+) -> Picture:
     figure, axes = scene.figure()
     if (triangles := frame.triangles()) is not None and np.isfinite(values).all():
         marks = axes.tripcolor(*frame.points.T, triangles, values, shading="gouraud", vmin=limits[0], vmax=limits[1])
@@ -142,5 +156,5 @@ def _field_picture(scene: _Scene, frame: _Frame, values: NDArray[np.float64], la
     return picture_of(figure, f"Frame {frame.time}")
 
 
-def _mark_size(frame: _Frame) -> float:
+def _mark_size(frame: _DrawnFrame) -> float:
     return float(np.clip(130 / np.sqrt(len(frame.points)), 1.5, 8))

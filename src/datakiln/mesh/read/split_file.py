@@ -1,4 +1,4 @@
-"""A split's HDF5 file, wherever it lies, as trajectories of lazily read fields."""
+"""A split's HDF5 file, published or in the store, as trajectories of lazily read fields."""
 
 import json
 import operator
@@ -12,17 +12,23 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from datakiln.mesh.format import (
+    CELL_TYPE_ATTRIBUTE,
+    CELLS,
+    EDGES,
     FIELDS_ATTRIBUTE,
     FRAMES_ATTRIBUTE,
     METADATA_ATTRIBUTE,
+    STORED_EDGES,
+    TIMES_ATTRIBUTE,
     FieldKind,
     backing_attribute,
     offsets_name,
 )
+from datakiln.mesh.hdf5_files import open_hdf5
 
 
 class StaticField:
-    """Indexes as an array with one copy for each frame, and reads the one frame that is stored."""
+    """A field that is indexed as a (frames, ...) array, though only one frame is stored and read."""
 
     def __init__(self, stored: h5py.Dataset, frames: int) -> None:
         self._stored = stored
@@ -40,7 +46,7 @@ class StaticField:
 
 
 class RaggedField:
-    """`[t]` is the rows of frame `t`, and a slice is a list of such."""
+    """A field whose number of rows differs between frames. `[t]` is the rows of frame t, and a slice is a list."""
 
     def __init__(self, rows: h5py.Dataset, offsets: NDArray[np.int64]) -> None:
         self._rows, self._offsets = rows, offsets
@@ -58,41 +64,53 @@ class RaggedField:
 
 
 class Trajectory(Mapping[str, Any]):
-    def __init__(self, group: h5py.Group, kinds: Mapping[str, FieldKind]) -> None:
-        self._group, self._kinds = group, kinds
+    """Maps the name of each field to its time-first array, which is read only where it is indexed."""
+
+    def __init__(self, group: h5py.Group, file: "SplitFile") -> None:
+        self._group, self.file = group, file
+
+    @property
+    def times(self) -> NDArray[np.float64] | None:
+        """The (frames,) times of a solver's run, in the solver's unit, if the source gave them."""
+        return np.asarray(self._group.attrs[TIMES_ATTRIBUTE]) if TIMES_ATTRIBUTE in self._group.attrs else None
 
     def __getitem__(self, name: str) -> Any:
-        kind, group = self._kinds[name], self._group
+        kind, group = self.file.kinds[name], self._group
         if kind == "static":
-            return StaticField(
-                group[group.attrs.get(backing_attribute(name), name)], int(group.attrs[FRAMES_ATTRIBUTE])
-            )
+            stored = group[group.attrs.get(backing_attribute(name), name)]
+            return StaticField(stored, int(group.attrs[FRAMES_ATTRIBUTE]))
         return RaggedField(group[name], group[offsets_name(name)][...]) if kind == "ragged" else group[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._kinds
+        return name in self.file.kinds
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._kinds)
+        return iter(self.file.kinds)
 
     def __len__(self) -> int:
-        return len(self._kinds)
+        return len(self.file.kinds)
 
 
 class SplitFile:
+    """The sequence of a split's trajectories, and what the file says about all of them."""
+
     def __init__(self, path: Path) -> None:
-        # A chunk is one frame, and is seldom read twice. A cache for each open field would only take memory.
-        self._file = h5py.File(path, "r", rdcc_nbytes=0)
+        self._file = open_hdf5(path)
         fields = json.loads(self._file.attrs[FIELDS_ATTRIBUTE])
         self.kinds: dict[str, FieldKind] = {name: field["kind"] for name, field in fields.items()}
         self.declared_shapes: dict[str, list[int]] = {name: field["shape"] for name, field in fields.items()}
+        stated: str | None = self._file.attrs.get(CELL_TYPE_ATTRIBUTE)
+        self.graph_field, self.graph_cell_type = (EDGES, "line") if stated == STORED_EDGES else (CELLS, stated)
+        """The field whose rows join the nodes, and their cell type if the file states it. Stored edges are lines."""
         self._count = len(self._file)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
+        """The content of the dataset's `meta.json`."""
         return dict(json.loads(self._file.attrs[METADATA_ATTRIBUTE]))
 
     def frames(self, index: int) -> int:
+        """Return the number of frames of one trajectory."""
         return int(self._file[str(index)].attrs[FRAMES_ATTRIBUTE])
 
     def __len__(self) -> int:
@@ -101,7 +119,7 @@ class SplitFile:
     def __getitem__(self, index: SupportsIndex) -> Trajectory:
         if not -self._count <= (number := operator.index(index)) < self._count:
             raise IndexError(f"There is no trajectory {number:,}: the split has {self._count:,}, numbered from 0.")
-        return Trajectory(self._file[str(number % self._count)], self.kinds)
+        return Trajectory(self._file[str(number % self._count)], self)
 
     def __iter__(self) -> Iterator[Trajectory]:
         return map(self.__getitem__, range(self._count))

@@ -15,7 +15,7 @@ from datakiln.mesh.read.split_file import SplitFile
 
 
 def export_memmap(split: Path, out: Path) -> None:
-    """For echowve/meshGraphNets_pytorch: `out` with the suffixes .dat and .npz."""
+    """Write a split for echowve/meshGraphNets_pytorch: velocities to `<out>.dat`, and the meshes to `<out>.npz`."""
     file = SplitFile(split)
     meshes = {name: [each[name][0] for each in file] for name in ("mesh_pos", "node_type", "cells")}
     indices, cindices = (np.cumsum([0, *map(len, meshes[name])]) for name in ("mesh_pos", "cells"))
@@ -38,7 +38,7 @@ def export_memmap(split: Path, out: Path) -> None:
 
 
 def export_gns(split: Path, out: Path) -> None:
-    """For geoelements/gns: one pair of positions and particle types for each trajectory."""
+    """Write a split for geoelements/gns: one pair of positions and particle types for each trajectory."""
     file = SplitFile(split)
     require_space(out.parent, sum(each["position"].nbytes for each in file))
     progress = Progress("exporting", len(file), "trajectories")
@@ -53,7 +53,10 @@ def export_gns(split: Path, out: Path) -> None:
 
 
 def export_gns_metadata(splits: Sequence[Path], out: Path) -> None:
-    """gns rolls out `sequence_length` frames, so that must be the number stored. Null makes it ask each trajectory."""
+    """Write the source's metadata with `sequence_length` as the number of frames stored, which gns rolls out.
+
+    If trajectories differ in length it is null, and gns then takes each one's own.
+    """
     files = [SplitFile(split) for split in splits]
     lengths = {file.frames(index) for file in files for index in range(len(file))}
     metadata = files[0].metadata | {"sequence_length": lengths.pop() if len(lengths) == 1 else None}
@@ -61,6 +64,7 @@ def export_gns_metadata(splits: Sequence[Path], out: Path) -> None:
 
 
 def _pickle_for_any_numpy(array: Any) -> bytes:
-    """gns pins NumPy 1.23, which has no `numpy._core`. Protocol 3 spells that name once, at the start, unframed."""
+    """Pickle an array so that NumPy 1.23, which gns pins and which has no `numpy._core`, opens it too."""
+    # Protocol 3 spells the module's name once, at the start, and has no frame whose length would have to change.
     content, start = pickle.dumps(array, 3), b"\x80\x03cnumpy._core."
     return b"\x80\x03cnumpy.core." + content[len(start) :] if content.startswith(start) else content

@@ -1,8 +1,9 @@
-"""Writing trajectories to HDF5. Compressing needs no open file, so it is a step of its own, which threads can take."""
+"""Writing fields into a split's HDF5 file. Compressing needs no open file, so other threads can do it."""
 
 import json
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,15 @@ import xxhash
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from datakiln.mesh.format import FIELDS_ATTRIBUTE, FRAMES_ATTRIBUTE, METADATA_ATTRIBUTE, backing_attribute, offsets_name
-from datakiln.mesh.sources.decode import Trajectory, Values
-from datakiln.mesh.sources.metadata import Field
+from datakiln.core.disk import start_writeback
+from datakiln.mesh.format import (
+    CELL_TYPE_ATTRIBUTE,
+    FIELDS_ATTRIBUTE,
+    MESH_POSITION,
+    METADATA_ATTRIBUTE,
+    backing_attribute,
+    offsets_name,
+)
 
 TILE_BYTES = 1 << 22
 METADATA_CACHE_BYTES = 1 << 16
@@ -24,25 +31,45 @@ MOST_DIRECT_MAPPINGS = 16
 
 
 @dataclass(frozen=True)
-class Chunks:
+class CompressedChunks:
     """An array in pieces of `rows` along its first axis, as HDF5's shuffle and gzip filters would store them."""
 
     rows: int
     pieces: list[bytes]
 
 
-def compress(values: Values, frames: int) -> Chunks:
-    """One piece for each frame; for a ragged field, for the rows of an average frame."""
-    array = values.array
-    rows = 1 if values.offsets is None else math.ceil(len(array) / frames)
+def compress(array: NDArray[Any], rows: int = 1) -> CompressedChunks:
+    """Compress an array in pieces of `rows` along its first axis. The last piece is filled up with zeros."""
     if spare := -len(array) % rows:
         array = np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
-    pieces = array.reshape(len(array) // rows, -1).view(np.uint8).reshape(len(array) // rows, -1, array.itemsize)
-    shuffled = np.ascontiguousarray(pieces.transpose(0, 2, 1))
-    return Chunks(rows, [isal_zlib.compress(piece) for piece in shuffled])
+    count = len(array) // rows
+    # The shuffle filter stores the first byte of every value, then the second, and so on.
+    value_bytes = array.reshape(count, -1).view(np.uint8).reshape(count, -1, array.itemsize)
+    shuffled = np.ascontiguousarray(value_bytes.transpose(0, 2, 1))
+    return CompressedChunks(rows, [isal_zlib.compress(piece) for piece in shuffled])
 
 
-def create_split_file(path: Path, metadata: str, fields: Sequence[Field]) -> h5py.File:
+def create_split_file(
+    path: Path, metadata: str, fields: Mapping[str, Mapping[str, Any]], cell_type: str | None
+) -> h5py.File:
+    """Return a new file with its root attributes. `fields` gives each field's `kind` and declared `shape`."""
+    file = _new_file(path)
+    file.attrs[METADATA_ATTRIBUTE] = metadata
+    file.attrs[FIELDS_ATTRIBUTE] = json.dumps(fields)
+    if cell_type:
+        file.attrs[CELL_TYPE_ATTRIBUTE] = cell_type
+    return file
+
+
+def start_syncing(file: h5py.File, synced: int) -> int:
+    """Set the disk to work on what was written after the first `synced` bytes, and return the file's size."""
+    descriptor = file.id.get_vfd_handle()
+    size = os.fstat(descriptor).st_size
+    start_writeback(descriptor, synced, size - synced)
+    return size
+
+
+def _new_file(path: Path) -> h5py.File:
     # `h5py.File(track_order=True)` would also stamp the root with the time, and no two builds would be the same.
     creation, access = h5py.h5p.create(h5py.h5p.FILE_CREATE), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     creation.set_link_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
@@ -53,39 +80,31 @@ def create_split_file(path: Path, metadata: str, fields: Sequence[Field]) -> h5p
     cache = access.get_mdc_config()
     cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
     access.set_mdc_config(cache)
-    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
-    file.attrs[METADATA_ATTRIBUTE] = metadata
-    file.attrs[FIELDS_ATTRIBUTE] = json.dumps({each.name: {"kind": each.kind, "shape": each.shape} for each in fields})
-    return file
+    return h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
 
 
-def stored_size(trajectory: Trajectory, chunks: dict[str, Chunks], tiled: bool) -> int:
-    return sum(
-        (sum(map(len, chunks[name].pieces)) if name in chunks else each.array.nbytes)
-        * (trajectory.frames if tiled and each.field.kind == "static" else 1)
-        for name, each in trajectory.values.items()
-    )
+def write_static(
+    group: h5py.Group, name: str, frame: NDArray[Any], chunks: CompressedChunks | None, frames: int, *, tiled: bool
+) -> None:
+    """Write a (1, ...) frame so that it reads as (frames, ...): as that many copies if `tiled`, and otherwise once."""
+    if tiled or not frame.size:
+        write_array(group, name, frame, chunks, copies=frames)
+    else:
+        _write_virtual(group, name, frame, chunks, frames)
 
 
-def write_trajectory(group: h5py.Group, trajectory: Trajectory, chunks: dict[str, Chunks], tiled: bool) -> None:
-    group.attrs[FRAMES_ATTRIBUTE] = trajectory.frames
-    for name, each in trajectory.values.items():
-        if each.field.kind != "static":
-            _write(group, name, each.array, chunks.get(name))
-        elif tiled or not each.array.size:
-            _write(group, name, each.array, chunks.get(name), copies=trajectory.frames)
-        else:
-            _write_virtual(group, name, each.array, chunks.get(name), trajectory.frames)
-        if each.offsets is not None:
-            group[offsets_name(name)] = each.offsets
-    if "mesh_pos" in group and "pos" not in group:
-        group["pos"] = group["mesh_pos"]
-        if offsets_name("mesh_pos") in group and offsets_name("pos") not in group:
-            group[offsets_name("pos")] = group[offsets_name("mesh_pos")]
+def link_position_alias(group: h5py.Group) -> None:
+    """Give `mesh_pos` its second name, `pos`, unless a field has that name."""
+    if MESH_POSITION in group and "pos" not in group:
+        group["pos"] = group[MESH_POSITION]
+        if offsets_name(MESH_POSITION) in group and offsets_name("pos") not in group:
+            group[offsets_name("pos")] = group[offsets_name(MESH_POSITION)]
 
 
-def _write(group: h5py.Group, name: str, array: NDArray[Any], chunks: Chunks | None, copies: int = 1) -> None:
-    """`copies` repeats an array of one frame."""
+def write_array(
+    group: h5py.Group, name: str, array: NDArray[Any], chunks: CompressedChunks | None, copies: int = 1
+) -> None:
+    """Write an array, from its `chunks` if it was compressed. `copies` repeats an array of one frame."""
     shape = (len(array) * copies, *array.shape[1:])
     if chunks:
         chunk_shape = (chunks.rows, *shape[1:])
@@ -102,10 +121,13 @@ def _write(group: h5py.Group, name: str, array: NDArray[Any], chunks: Chunks | N
             dataset[start : start + len(tile)] = tile[: copies - start]
 
 
-def _write_virtual(group: h5py.Group, name: str, frame: NDArray[Any], chunks: Chunks | None, frames: int) -> None:
+def _write_virtual(
+    group: h5py.Group, name: str, frame: NDArray[Any], chunks: CompressedChunks | None, frames: int
+) -> None:
+    """Store a (1, ...) frame once, behind a virtual dataset that shows it `frames` times."""
     # With the hash in its name, a group that was copied into another file cannot pick up another mesh's array.
     backing = f"_{name}_{xxhash.xxh3_64_hexdigest(frame.tobytes())}"
-    _write(group, backing, frame, chunks)
+    write_array(group, backing, frame, chunks)
     group.attrs[backing_attribute(name)] = backing
     if frames <= MOST_DIRECT_MAPPINGS:
         _repeat(group, name, frames, backing, 1, frame)
@@ -116,7 +138,7 @@ def _write_virtual(group: h5py.Group, name: str, frame: NDArray[Any], chunks: Ch
 
 
 def _repeat(group: h5py.Group, name: str, frames: int, source: str, source_frames: int, frame: NDArray[Any]) -> None:
-    """A virtual dataset that shows `source` over and over. h5py's `VirtualLayout` takes many times as long."""
+    """Make a virtual dataset that shows `source` over and over. h5py's `VirtualLayout` takes many times as long."""
     rest, corner = frame.shape[1:], (0,) * (frame.ndim - 1)
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_obj_track_times(False)
@@ -132,5 +154,5 @@ def _repeat(group: h5py.Group, name: str, frames: int, source: str, source_frame
 
 
 def _fill_value(dtype: np.dtype[Any]) -> float:
-    """What a virtual field reads as if its backing array is lost."""
+    """Return what a virtual field reads as if its backing array is lost."""
     return math.nan if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min

@@ -1,15 +1,24 @@
-"""What each stage is told of the settings."""
+"""What the stage that converts TFRecords is told of the settings."""
 
 from dataclasses import dataclass
 
-from datakiln.mesh.sources.metadata import Field, Metadata
+from datakiln.mesh.sources.records.metadata import DeclaredField, RecordMetadata
 
 
 @dataclass(frozen=True)
-class ConvertOptions:
-    metadata: Metadata
-    kept: tuple[Field, ...]
+class RecordOptions:
+    """How to convert one split's TFRecords."""
+
+    metadata: RecordMetadata
+    kept: tuple[DeclaredField, ...]
+    """The fields to write."""
     limit: int | None
+    """The most records to convert."""
     tiled: bool
+    """Whether to store a static field once for each frame."""
     gzip: bool
+    """Whether to compress what is written."""
     tensorflow: bool
+    """Whether TensorFlow reads and parses the records."""
+    cell_type: str | None
+    """The type of the cells, if the settings name it."""

@@ -1,4 +1,4 @@
-"""`stats.json`."""
+"""`stats.json`: the means and spreads that a model's inputs and targets are scaled by, and the sizes of the meshes."""
 
 import json
 import math
@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
-from datakiln.mesh.edges import cell_type, edge_features, two_way_edges
-from datakiln.mesh.format import CELLS, POSITION_FIELDS, TYPE_FIELDS, first_of
+from datakiln.mesh.cell_types import NAME_OF_NUMBER
+from datakiln.mesh.edges import edge_features, infer_cell_type, two_way_edges
+from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
-from datakiln.mesh.stages.moments import Moments
+from datakiln.mesh.stages.moments import ComponentMoments
 
 ORDERS = ("value", "delta", "delta2")
 # A block in float64, with its differences, stays in the processor's cache.
@@ -25,46 +26,50 @@ LEAST_BLOCK_FRAMES = 8
 
 
 @dataclass
-class _Tally:
-    fields: dict[tuple[str, str], list[Moments]] = field(default_factory=lambda: defaultdict(list))
-    edges: list[Moments] = field(default_factory=list)
+class _Measurements:
+    """What was measured of one trajectory, or of several."""
+
+    fields: dict[tuple[str, str], list[ComponentMoments]] = field(default_factory=lambda: defaultdict(list))
+    """By a field's name and one of `ORDERS`."""
+    edges: list[ComponentMoments] = field(default_factory=list)
     node_types: Counter[int] = field(default_factory=Counter)
     sizes: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
-    cell_type: str | None = None
+    cell_types: set[str] = field(default_factory=set)
 
-    def absorb(self, other: "_Tally") -> None:
+    def absorb(self, other: "_Measurements") -> None:
         for key, parts in other.fields.items():
-            self.fields[key].append(Moments.pooled(parts))
-        self.edges += [Moments.pooled(other.edges)] if other.edges else []
+            self.fields[key].append(ComponentMoments.pooled(parts))
+        self.edges += [ComponentMoments.pooled(other.edges)] if other.edges else []
         self.node_types += other.node_types
         for name, sizes in other.sizes.items():
             self.sizes[name] |= sizes
-        self.cell_type = other.cell_type
+        self.cell_types |= other.cell_types
 
 
 def write_statistics(split: Path, out: Path, *, threads: int) -> None:
+    """Measure every trajectory of a split's HDF5 file, and write the result as JSON to `out`."""
     file = SplitFile(split)
-    total, progress = _Tally(), Progress("measuring", len(file), "trajectories")
-    for tally in ordered_map(lambda index: _measure(file, index), range(len(file)), threads):
-        total.absorb(tally)
+    total, progress = _Measurements(), Progress("measuring", len(file), "trajectories")
+    for found in ordered_map(lambda index: _measure(file, index), range(len(file)), threads):
+        total.absorb(found)
         progress.advance(1)
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
     for (name, order), parts in total.fields.items():
-        fields[name][order] = Moments.pooled(parts).to_json()
+        fields[name][order] = ComponentMoments.pooled(parts).to_json()
     content = {
         "fields": fields,
-        "edges": total.edges and Moments.pooled(total.edges).to_json(),
+        "edges": total.edges and ComponentMoments.pooled(total.edges).to_json(),
         "node_types": {str(kind): count for kind, count in sorted(total.node_types.items())},
-        "cell_type": total.cell_type,
+        "cell_type": "mixed" if len(total.cell_types) > 1 else min(total.cell_types, default=None),
         "trajectories": len(file),
         "sizes": {name: {"min": min(sizes), "max": max(sizes)} for name, sizes in total.sizes.items()},
     }
     out.write_text(json.dumps({key: value for key, value in content.items() if value}, indent=2) + "\n", "ascii")
 
 
-def _measure(file: SplitFile, index: int) -> _Tally:
-    tally, trajectory, frames = _Tally(), file[index], file.frames(index)
-    tally.sizes["frames"].add(frames)
+def _measure(file: SplitFile, index: int) -> _Measurements:
+    found, trajectory, frames = _Measurements(), file[index], file.frames(index)
+    found.sizes["frames"].add(frames)
     with np.errstate(all="ignore"):
         for name, values in trajectory.items():
             if values.dtype.kind == "f":
@@ -72,18 +77,21 @@ def _measure(file: SplitFile, index: int) -> _Tally:
                 declared = file.declared_shapes[name]
                 components = values.shape[-1] if len(declared) > 1 and declared[-1] != -1 else 1
                 for order, moments in _MEASURES[file.kinds[name]](values, components):
-                    tally.fields[name, order].append(moments)
-        _measure_mesh(file, trajectory, frames, tally)
-    return tally
+                    found.fields[name, order].append(moments)
+        _measure_mesh(file, trajectory, frames, found)
+    return found
 
 
-def _static_moments(values: Any, components: int) -> Iterator[tuple[str, Moments]]:
+def _static_moments(values: Any, components: int) -> Iterator[tuple[str, ComponentMoments]]:
     frame = _by_component(values[0], components)
-    for lost, order in enumerate(ORDERS[: len(values)]):
-        yield order, Moments.of(frame - frame if lost else frame).times(len(values) - lost)
+    yield "value", ComponentMoments.of(frame).times(len(values))
+    no_change = ComponentMoments.of(frame - frame)  # Not zeros, since a NaN must stay out of the count.
+    for differences, order in enumerate(ORDERS[1 : len(values)], 1):
+        yield order, no_change.times(len(values) - differences)
 
 
-def _dynamic_moments(values: Any, components: int) -> Iterator[tuple[str, Moments]]:
+def _dynamic_moments(values: Any, components: int) -> Iterator[tuple[str, ComponentMoments]]:
+    """Measure blocks of frames, each as (components, frames x nodes), so that one frame later is `nodes` further."""
     nodes = math.prod(values.shape[1:]) // components
     step = max(LEAST_BLOCK_FRAMES, BLOCK_VALUES // max(nodes * components, 1))
     for start in range(0, len(values) if nodes else 0, step):
@@ -91,26 +99,27 @@ def _dynamic_moments(values: Any, components: int) -> Iterator[tuple[str, Moment
         block = _by_component(values[start : start + step + 2], components)
         for order in ORDERS:
             if block.size:
-                yield order, Moments.of(block[:, : step * nodes])
+                yield order, ComponentMoments.of(block[:, : step * nodes])
                 block = block[:, nodes:] - block[:, :-nodes] if order != ORDERS[-1] else block
 
 
-def _ragged_moments(values: Any, components: int) -> Iterator[tuple[str, Moments]]:
-    """No differences: a row of one frame is not that row of the next."""
+def _ragged_moments(values: Any, components: int) -> Iterator[tuple[str, ComponentMoments]]:
+    """Measure the values alone, as a row of one frame is not that row of the next."""
     for start in range(0, len(values), LEAST_BLOCK_FRAMES):
         if (rows := np.concatenate(values[start : start + LEAST_BLOCK_FRAMES])).size:
-            yield "value", Moments.of(_by_component(rows, components))
+            yield "value", ComponentMoments.of(_by_component(rows, components))
 
 
 _MEASURES = {"static": _static_moments, "dynamic": _dynamic_moments, "ragged": _ragged_moments}
 
 
 def _by_component(values: NDArray[Any], components: int) -> NDArray[np.float64]:
+    """Turn (..., components) values into (components, samples)."""
     return np.ascontiguousarray(values.reshape(-1, components).T, np.float64)
 
 
-def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, tally: _Tally) -> None:
-    """A static mesh counts once for its trajectory, and one that changes counts once for each frame."""
+def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, found: _Measurements) -> None:
+    """Count node types and measure edges: once for a static mesh, and in each frame for one that changes."""
 
     def states(*names: str) -> Iterator[list[NDArray[Any]]]:
         fields = [trajectory[name] for name in names]
@@ -120,14 +129,19 @@ def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, tally: _
     types, position = first_of(TYPE_FIELDS, trajectory), first_of(POSITION_FIELDS, trajectory)
     for [frame] in states(types) if types else ():
         kinds, counts = np.unique(frame, return_counts=True)
-        tally.node_types.update(dict(zip(kinds.tolist(), counts.tolist(), strict=True)))
-        tally.sizes["nodes"].add(len(frame))
+        found.node_types.update(dict(zip(kinds.tolist(), counts.tolist(), strict=True)))
+        found.sizes["nodes"].add(len(frame))
     if position and not types:
-        tally.sizes["nodes"].update(len(frame) for [frame] in states(position))
-    for cells, positions in states(CELLS, position) if position and CELLS in trajectory else ():
-        tally.sizes["cells"].add(len(cells))
-        tally.cell_type = cell_type(cells, positions)
-        if tally.cell_type:
-            edges = two_way_edges(cells, tally.cell_type, len(positions))
-            tally.sizes["edges"].add(edges.shape[1])
-            tally.edges.append(Moments.of(edge_features(edges, positions.astype(np.float64)).T.copy()))
+        found.sizes["nodes"].update(len(frame) for [frame] in states(position))
+    if not position or CELLS not in trajectory:
+        return
+    found.sizes["cells"].update(len(cells) for [cells] in states(CELLS))
+    for joins, positions in states(file.graph_field, position):
+        if cell_type := file.graph_cell_type or infer_cell_type(joins, positions):
+            edges = two_way_edges(joins, cell_type, len(positions))
+            found.cell_types.add(cell_type)
+            found.sizes["edges"].add(edges.shape[1])
+            found.edges.append(ComponentMoments.of(edge_features(edges, positions.astype(np.float64)).T.copy()))
+    if file.graph_field == EDGES:
+        numbers = {number for [frame] in states(CELL_TYPES) for number in np.unique(frame).tolist()}
+        found.cell_types = {NAME_OF_NUMBER.get(number, f"VTK type {number}") for number in numbers}

@@ -8,17 +8,17 @@ from datakiln.core.errors import DataError
 from datakiln.core.sources import missing_source
 
 _SHARD = re.compile(r"[-_.](\d+)-of-(\d+)", re.IGNORECASE)
-_NAME = re.compile(r"([^.].*?)\.tfrecords?(\.gz|\.gzip)?", re.IGNORECASE)
+_NAME = re.compile(r"([^.].*?)\.tfrecords?(\.gz|\.gzip|\.z|\.zz|\.zlib)?", re.IGNORECASE)
 
 
 def split_of(name: str) -> str | None:
-    """The split that a file of this name belongs to, if it is named as TFRecords are."""
+    """Return the split that a file of this name belongs to, if it is named as TFRecords are."""
     match = _NAME.fullmatch(_SHARD.sub("", name))
     return match[1] if match else None
 
 
 def find_splits(folder: Path) -> dict[str, list[Path]]:
-    """Each split's files, `train` first and `test` last."""
+    """Return each split's files, with `train` first and `test` last."""
     splits = defaultdict(list)
     for path in sorted(folder.iterdir()):
         if split := split_of(path.name):
@@ -27,7 +27,7 @@ def find_splits(folder: Path) -> dict[str, list[Path]]:
 
 
 def in_order(split: str, files: list[Path]) -> list[Path]:
-    """One file, or every shard once, by its number."""
+    """Return a split's one file, or its shards by number. Refuses a shard that is missing or there twice."""
     shards = [(int(match[1]), int(match[2]), path) for path in files if (match := _SHARD.search(path.name))]
     numbers, totals = {number for number, _, _ in shards}, {total for _, total, _ in shards}
     if len(files) > 1 and (len(numbers) < len(files) or len(totals) > 1):

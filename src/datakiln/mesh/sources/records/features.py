@@ -9,37 +9,44 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from datakiln.core.errors import DataError
-from datakiln.mesh.sources.metadata import Field
+from datakiln.mesh.sources.records.metadata import DeclaredField
 
 
 @dataclass(frozen=True)
-class Features:
-    """Those of the wanted features that the record has. Several values of one feature are joined."""
+class RecordFeatures:
+    """The raw bytes of the wanted features that a record has. Several values of one feature are joined."""
 
     whole: dict[str, bytes]
+    """Features that hold a whole trajectory: all of a `tf.Example`, or the context of a `tf.SequenceExample`."""
     by_frame: dict[str, list[bytes]]
+    """The feature lists of a `tf.SequenceExample`, with one item for each frame."""
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedFeatures:
+    """The names of the features to take from a record, grouped as in `RecordFeatures`."""
+
     whole: tuple[str, ...]
     by_frame: tuple[str, ...] = ()
     key: bool = False
-    """GNS's `key`, the one feature that is a list of integers. It is given as their bytes, and is 0 where absent."""
+    """Whether to take GNS's `key`, which alone is a list of integers. It is given as their bytes; 0 if absent."""
 
 
-def wanted_features(fields: Sequence[Field], particles: bool) -> Wanted:
+def wanted_features(fields: Sequence[DeclaredField], particles: bool) -> WantedFeatures:
+    """Name the features that are needed to decode `fields`."""
     names = [field.name for field in fields]
     if particles:
-        return Wanted(("particle_type",), ("position", *({"step_context"} & set(names))), key=True)
-    return Wanted((*names, *(lengths_name(field) for field in fields if field.kind == "ragged")))
+        return WantedFeatures(("particle_type",), ("position", *({"step_context"} & set(names))), key=True)
+    return WantedFeatures((*names, *(lengths_name(field) for field in fields if field.kind == "ragged")))
 
 
-def lengths_name(field: Field) -> str:
+def lengths_name(field: DeclaredField) -> str:
+    """Name the feature that counts a ragged field's rows in each frame."""
     return f"length_{field.name}"
 
 
-def parse_features(payload: bytes, wanted: Wanted) -> Features:
+def parse_features(payload: bytes, wanted: WantedFeatures) -> RecordFeatures:
+    """Take the wanted features from one record's payload."""
     try:
         message = _sequence_example().FromString(payload)
     except DecodeError:
@@ -51,10 +58,11 @@ def parse_features(payload: bytes, wanted: Wanted) -> Features:
         keys = context["key"].integers.values if "key" in context else []
         whole["key"] = b"".join(key.to_bytes(8, "little", signed=True) for key in keys or [0])
     by_frame = {name: [_joined(name, frame) for frame in lists[name]] for name in wanted.by_frame if name in lists}
-    return Features(whole, by_frame)
+    return RecordFeatures(whole, by_frame)
 
 
 def not_an_example() -> DataError:
+    """Return the error for a payload that protobuf cannot parse."""
     return DataError("it is no `tf.Example` of raw bytes.\nWrite each field as `array.tobytes()`, in a `BytesList`.")
 
 
@@ -66,7 +74,7 @@ def _joined(name: str, feature: Any) -> bytes:
 
 @cache
 def _sequence_example() -> Any:
-    """`tf.SequenceExample` on the wire, where a `tf.Example` is one without lists.
+    """Build a message class that parses a `tf.SequenceExample`, and so a `tf.Example`, which is one without lists.
 
     It lives in a pool of its own, so that importing TensorFlow beside it cannot clash.
     """

@@ -11,35 +11,42 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.format import CELLS, POSITION_FIELDS, first_of
-from datakiln.mesh.sources.features import Features, lengths_name
-from datakiln.mesh.sources.metadata import Field
+from datakiln.mesh.sources.records.features import RecordFeatures, lengths_name
+from datakiln.mesh.sources.records.metadata import DeclaredField
 
-# A -1 in a shape takes any size, so these are held against the mesh.
+# These always have a row for each node or cell.
 _OVER_THE_MESH = ("node_type", "world_pos", "velocity", "pressure", "density", "stress")
+# A wrong dtype or number of components multiplies or divides the rows by one of these.
+_MISTAKEN_FACTORS = (2, 3, 4, 8)
 _OR_LEAVE_OUT = "or leave the field out with `fields`."
 
 
 @dataclass(frozen=True)
-class Values:
-    field: Field
+class FieldValues:
+    """One field of one record."""
+
+    field: DeclaredField
     array: NDArray[Any]
     """Time first, and one frame long for a static field. For a ragged field, the rows end to end."""
     offsets: NDArray[np.int64] | None = None
+    """For a ragged field, the (frames + 1,) rows at which the frames start and end."""
 
     @property
     def rows(self) -> NDArray[np.int64] | int:
-        """In each frame."""
+        """The number of rows in a frame; for a ragged field, (frames,) such numbers."""
         return np.diff(self.offsets) if self.offsets is not None else int(math.prod(self.array.shape[1:2]))
 
 
 @dataclass(frozen=True)
-class Trajectory:
+class DecodedRecord:
+    """The trajectory that one record holds."""
+
     frames: int
-    values: dict[str, Values]
+    values: dict[str, FieldValues]
 
 
-def decode(features: Features, fields: Sequence[Field], frames: int | None) -> Trajectory:
-    """`frames` is None for particles."""
+def decode(features: RecordFeatures, fields: Sequence[DeclaredField], frames: int | None) -> DecodedRecord:
+    """Make the arrays of `fields` from a record's features. `frames` is None for particles."""
     if frames is None:
         return _decode_particles(features, fields)
     values = {
@@ -48,13 +55,12 @@ def decode(features: Features, fields: Sequence[Field], frames: int | None) -> T
     }
     if CELLS in values:
         _check_index_size(values[CELLS].array)
-    if "mesh_pos" in values:
-        _check_against_mesh(values)
-    return Trajectory(frames, values)
+    _check_against_mesh(values)
+    return DecodedRecord(frames, values)
 
 
-def oddities(trajectory: Trajectory) -> Counter[tuple[str, str]]:
-    """Counts of what is kept as it is, but is likely to spoil training, by the field and what it is."""
+def suspect_values(trajectory: DecodedRecord) -> Counter[tuple[str, str]]:
+    """Count the values that are kept but are likely to spoil training, by their field and what is wrong."""
     found: Counter[tuple[str, str]] = Counter()
     for name, each in trajectory.values.items():
         if each.array.dtype.kind == "f":
@@ -68,22 +74,26 @@ def oddities(trajectory: Trajectory) -> Counter[tuple[str, str]]:
             limits = nodes if len(cells.array) == trajectory.frames else nodes.min(keepdims=True)
         indices = cells.array.reshape(len(limits), -1)
         found[CELLS, "outside the mesh's nodes"] = int(np.count_nonzero((indices < 0) | (indices >= limits[:, None])))
-    return +found
+    for each in _off_the_mesh(trajectory.values):
+        found[each.field.name, "in rows that are as many as neither the nodes nor the cells"] = each.array.size
+    return +found  # The plus drops counts of 0.
 
 
-def _regular(features: Features, field: Field) -> Values:
+def _regular(features: RecordFeatures, field: DeclaredField) -> FieldValues:
+    """Decode a static or a dynamic field."""
     array = _shaped(field.name, _feature(features, field.name), field.dtype, field.shape)
     if field.kind == "static" and len(array) > 1:
-        if (array.view(np.uint8).reshape(len(array), -1) != array[:1].view(np.uint8).ravel()).any():
+        frame_bytes = array.view(np.uint8).reshape(len(array), -1)  # As bytes, NaN equals itself.
+        if (frame_bytes != frame_bytes[0]).any():
             raise DataError(
                 f"`{field.name}` is static, but the {len(array)} frames of its shape differ.\n"
                 'In the metadata, make it "dynamic", or begin its shape with 1 if the record holds one frame.'
             )
         array = array[:1].copy()
-    return Values(field, array)
+    return FieldValues(field, array)
 
 
-def _ragged(features: Features, field: Field, frames: int) -> Values:
+def _ragged(features: RecordFeatures, field: DeclaredField, frames: int) -> FieldValues:
     lengths = _shaped(lengths_name(field), _feature(features, lengths_name(field)), "int32", (frames,))
     if (lengths < 0).any():
         raise DataError(f"`{lengths_name(field)}` holds a negative length.\nWrite the record anew, {_OR_LEAVE_OUT}")
@@ -91,10 +101,16 @@ def _ragged(features: Features, field: Field, frames: int) -> Values:
     rows, content = int(offsets[-1]), _feature(features, field.name)
     # The *_dynamic_sizing datasets declare a width that their rows do not have, so the lengths decide.
     row_shape = (-1,) if len(field.shape) == 2 and rows and content else field.shape[1:]
-    return Values(field, _shaped(field.name, content, field.dtype, (rows, *row_shape)), offsets)
+    array = _shaped(field.name, content, field.dtype, (rows, *row_shape))
+    if array.ndim == 2 and array.dtype.kind == "f" and array.shape[1] == 2 * field.shape[1]:
+        raise DataError(
+            f"`{field.name}` is of the wrong size: its rows hold twice the {field.shape[1]} values of {field.dtype} "
+            f"that are declared.\nCorrect its shape or dtype in the metadata, {_OR_LEAVE_OUT}"
+        )
+    return FieldValues(field, array, offsets)
 
 
-def _decode_particles(features: Features, fields: Sequence[Field]) -> Trajectory:
+def _decode_particles(features: RecordFeatures, fields: Sequence[DeclaredField]) -> DecodedRecord:
     particles = len(_shaped("particle_type", _feature(features, "particle_type"), "int64", (-1,)))
     if not (frames := len(features.by_frame.get("position", ()))):
         raise _missing("position")
@@ -108,12 +124,12 @@ def _decode_particles(features: Features, fields: Sequence[Field]) -> Trajectory
             raise DataError(f"`{field.name}` has {len(parts)} of {frames} frames.\nWrite it anew, {_OR_LEAVE_OUT}")
         shape = tuple(particles if size == -1 else size for size in field.shape[1:])
         arrays = [_shaped(f"{field.name}[{time}]", part, field.dtype, shape) for time, part in enumerate(parts)]
-        values[field.name] = Values(field, np.stack(arrays))
-    return Trajectory(frames, values)
+        values[field.name] = FieldValues(field, np.stack(arrays))
+    return DecodedRecord(frames, values)
 
 
 def _check_index_size(cells: NDArray[Any]) -> None:
-    """Indices of twice the declared size fit a shape with -1, as twice the cells, all joined to node 0."""
+    """Refuse int64 indices that are declared as int32. They would pass as twice the cells, all joined to node 0."""
     first = cells.reshape(-1)[:1024]
     if cells.dtype.kind in "iu" and cells.shape[-1] >= 3 and len(first) >= 6 and first.any() and not first[1::2].any():
         raise DataError(
@@ -122,20 +138,39 @@ def _check_index_size(cells: NDArray[Any]) -> None:
         )
 
 
-def _check_against_mesh(values: dict[str, Values]) -> None:
-    sizes = [values[name].rows for name in ("mesh_pos", CELLS) if name in values]
-    for name in _OVER_THE_MESH:
-        each = values.get(name)
-        free = each and (each.offsets is not None or each.field.shape[1:2] == (-1,))
-        if each and free and not any(np.all(each.rows == size) for size in sizes):
+def _off_the_mesh(values: dict[str, FieldValues]) -> list[FieldValues]:
+    """Return the fields whose number of rows is left free by the metadata, and is not that of the nodes or cells."""
+    sizes = _mesh_sizes(values)
+    free = [each for each in values.values() if each.offsets is not None or each.field.shape[1:2] == (-1,)]
+    return [each for each in free if sizes and not any(np.all(each.rows == size) for size in sizes)]
+
+
+def _mesh_sizes(values: dict[str, FieldValues]) -> list[NDArray[np.int64] | int]:
+    """Return the number of nodes and, if there are cells, theirs; nothing if there are no positions."""
+    position = first_of(POSITION_FIELDS, values)
+    if not position or values[position].array.ndim < 2 + (values[position].offsets is None):
+        return []
+    return [values[name].rows for name in (position, CELLS) if name in values]
+
+
+def _check_against_mesh(values: dict[str, FieldValues]) -> None:
+    """Refuse a field whose size betrays a mistake. One of any other size may lie on edges or a boundary."""
+    sizes = _mesh_sizes(values)
+    for each in _off_the_mesh(values):
+        mistaken = any(
+            np.all(each.rows == size * factor) or np.all(each.rows * factor == size)
+            for size in sizes
+            for factor in _MISTAKEN_FACTORS
+        )
+        if mistaken or each.field.name in _OVER_THE_MESH:
             raise DataError(
-                f"`{name}` is of the wrong size: its rows in a frame (up to {np.max(each.rows):,}) are not the nodes "
-                f"of `mesh_pos` (up to {np.max(sizes[0]):,}).\n"
+                f"`{each.field.name}` is of the wrong size: its rows in a frame (up to {np.max(each.rows):,}) are not "
+                f"the nodes of `{first_of(POSITION_FIELDS, values)}` (up to {np.max(sizes[0]):,}).\n"
                 f"Correct the shape and dtype of either in the metadata, {_OR_LEAVE_OUT}"
             )
 
 
-def _feature(features: Features, name: str) -> bytes:
+def _feature(features: RecordFeatures, name: str) -> bytes:
     if name not in features.whole:
         raise _missing(name)
     return features.whole[name]

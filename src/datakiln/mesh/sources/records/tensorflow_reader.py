@@ -7,12 +7,14 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from datakiln.mesh.sources.features import Features, Wanted, not_an_example
-from datakiln.mesh.sources.tfrecord import FOOTER, HEADER, damaged, is_gzip
+from datakiln.mesh.sources.records.features import RecordFeatures, WantedFeatures, not_an_example
+from datakiln.mesh.sources.records.tfrecord import FOOTER, HEADER, compression_of, damaged
 
 
 @dataclass(frozen=True)
 class CheckedRecord:
+    """A record that TensorFlow has read and checked already. Its attributes mean what `TFRecord`'s do."""
+
     file: Path
     number: int
     span: int
@@ -23,10 +25,12 @@ class CheckedRecord:
 
 
 def record_dataset(path: Path) -> tf.data.Dataset:
-    return tf.data.TFRecordDataset(str(path), compression_type="GZIP" if is_gzip(path) else "")
+    """Return the payloads of a plain or compressed file as a dataset of strings."""
+    return tf.data.TFRecordDataset(str(path), compression_type=(compression_of(path) or "").upper())
 
 
 def records_in(path: Path) -> Iterator[CheckedRecord]:
+    """Yield the records of a file in order."""
     payloads = record_dataset(path).as_numpy_iterator()
     for number in count():
         try:
@@ -38,7 +42,8 @@ def records_in(path: Path) -> Iterator[CheckedRecord]:
         yield CheckedRecord(path, number, HEADER.size + len(payload) + FOOTER.size, payload)
 
 
-def parse_features(payload: bytes, wanted: Wanted) -> Features:
+def parse_features(payload: bytes, wanted: WantedFeatures) -> RecordFeatures:
+    """Take the wanted features from one record's payload."""
     context = {name: tf.io.VarLenFeature(tf.string) for name in wanted.whole}
     if wanted.key:
         context["key"] = tf.io.FixedLenFeature([], tf.int64, default_value=0)
@@ -50,4 +55,4 @@ def parse_features(payload: bytes, wanted: Wanted) -> Features:
     whole = {name: b"".join(found[name].values.numpy()) for name in wanted.whole if len(found[name].values)}
     if wanted.key:
         whole["key"] = found["key"].numpy().tobytes()
-    return Features(whole, {name: [b"".join(frame) for frame in each.to_list()] for name, each in frames.items()})
+    return RecordFeatures(whole, {name: [b"".join(frame) for frame in each.to_list()] for name, each in frames.items()})

@@ -1,16 +1,16 @@
 """The TFRecord container: u64 length, its checksum, the payload, its checksum. Both checksums are always checked."""
 
+import io
 import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Literal
 
 from crc32c import crc32c
-from isal import igzip
-from isal.igzip_lib import IsalError
+from isal import igzip, igzip_lib
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
@@ -21,21 +21,25 @@ FOOTER = struct.Struct("<I")
 MAX_RECORD_BYTES = 2**31 - 2**20
 PIECE_BYTES = 1 << 24
 
+Compression = Literal["gzip", "zlib"]
+
 
 @dataclass(frozen=True)
-class Record:
+class TFRecord:
     """A record whose payload may be fetched and checked later, in another thread."""
 
     file: Path
     number: int
-    """Within its file, from 0."""
+    """Its place in its file, from 0."""
     size: int
+    """The bytes of its payload."""
     body: int | tuple[bytes, bytes]
-    """The payload's offset; or, from a gzip file, which cannot seek, the payload and its checksum."""
+    """The payload's offset; or, from a compressed file, which cannot seek, the payload and its checksum."""
     span: int
     """The bytes of the file that it takes."""
 
     def payload(self) -> bytes:
+        """Return the payload, once it is seen to match its checksum."""
         if isinstance(self.body, int):
             with self.file.open("rb", buffering=0) as file:
                 payload = os.pread(file.fileno(), self.size, self.body)
@@ -47,22 +51,31 @@ class Record:
         return payload
 
 
-def records_in(path: Path) -> Iterator[Record]:
-    return _gzip_records(path) if is_gzip(path) else _plain_records(path)
+def records_in(path: Path) -> Iterator[TFRecord]:
+    """Yield the records of a plain or compressed file in order."""
+    compression = compression_of(path)
+    return _compressed_records(path, compression) if compression else _plain_records(path)
 
 
-def is_gzip(path: Path) -> bool:
-    """By content, as names mislead. A record's length can begin as gzip does, but then its checksum fits."""
+def compression_of(path: Path) -> Compression | None:
+    """Tell a file's compression by its first bytes, as names mislead."""
     with path.open("rb") as file:
         start = file.read(HEADER.size)
-    return start.startswith(b"\x1f\x8b") and _length_in(start) is None
+    # A record's length can begin as a compressed stream does, but then its checksum fits.
+    if len(start) < 2 or _length_in(start) is not None:
+        return None
+    if start.startswith(b"\x1f\x8b"):
+        return "gzip"
+    # By RFC 1950, a zlib stream names method 8, and its first two bytes are a multiple of 31.
+    return "zlib" if start[0] & 0x8F == 8 and int.from_bytes(start[:2], "big") % 31 == 0 else None
 
 
 def damaged(file: Path, number: int, problem: str) -> DataError:
+    """Return the error for a record that cannot be read; `problem` says why."""
     return DataError(f"{file}, record {number} {problem}.\nDownload or copy the file again.")
 
 
-def _plain_records(path: Path) -> Iterator[Record]:
+def _plain_records(path: Path) -> Iterator[TFRecord]:
     """Reads the headers alone, so a pass over a whole download takes a moment."""
     with path.open("rb", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
@@ -73,16 +86,40 @@ def _plain_records(path: Path) -> Iterator[Record]:
             if start + size + FOOTER.size > end:
                 raise damaged(path, number, f"is cut short: it claims {size:,} bytes, and {end - start:,} are left")
             _check_limit(path, number, size)
-            yield Record(path, number, size, start, HEADER.size + size + FOOTER.size)
+            yield TFRecord(path, number, size, start, HEADER.size + size + FOOTER.size)
             file.seek(size + FOOTER.size, os.SEEK_CUR)
 
 
-def _gzip_records(path: Path) -> Iterator[Record]:
-    with path.open("rb") as packed, igzip.IGzipFile(fileobj=packed) as file:
+class _ZlibStream(io.RawIOBase):
+    """The inflated bytes of a zlib stream, for which no library has a file object."""
+
+    def __init__(self, packed: BinaryIO) -> None:
+        self._packed, self._inflater = packed, igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._inflater.eof:
+            starved = self._inflater.needs_input
+            packed = self._packed.read(1 << 16) if starved else b""
+            if inflated := self._inflater.decompress(packed, len(buffer)):
+                buffer[: len(inflated)] = inflated
+                return len(inflated)
+            if starved and not packed:
+                raise EOFError
+        if self._inflater.unused_data or self._packed.read(1):
+            raise igzip_lib.IsalError("bytes follow the end of the stream")
+        return 0
+
+
+def _compressed_records(path: Path, compression: Compression) -> Iterator[TFRecord]:
+    with path.open("rb") as packed:
+        file: Any = igzip.IGzipFile(fileobj=packed) if compression == "gzip" else io.BufferedReader(_ZlibStream(packed))
         for number in count():
             start = packed.tell()
             try:
-                if (size := _next_size(file, path, number)) is None:  # type: ignore[arg-type]
+                if (size := _next_size(file, path, number)) is None:
                     return
                 _check_limit(path, number, size)
                 # In pieces, so that memory is taken only for bytes that are there.
@@ -91,12 +128,13 @@ def _gzip_records(path: Path) -> Iterator[Record]:
                     raise EOFError
             except EOFError:
                 raise damaged(path, number, "is cut short") from None
-            except (igzip.BadGzipFile, IsalError):  # type: ignore[misc]
+            except (igzip.BadGzipFile, igzip_lib.IsalError):  # type: ignore[misc]
                 raise damaged(path, number, "is damaged: it does not decompress") from None
-            yield Record(path, number, size, (payload, footer), packed.tell() - start)
+            yield TFRecord(path, number, size, (payload, footer), packed.tell() - start)
 
 
 def _next_size(file: BinaryIO, path: Path, number: int) -> int | None:
+    """Read a record's header and return the size of its payload, or None at the end of the file."""
     if not (header := file.read(HEADER.size)):
         return None
     if (size := _length_in(header)) is not None:
@@ -109,6 +147,7 @@ def _next_size(file: BinaryIO, path: Path, number: int) -> int | None:
 
 
 def _length_in(header: bytes) -> int | None:
+    """Return the length that a header holds, or None if it does not match its checksum."""
     if len(header) < HEADER.size:
         return None
     size, checksum = HEADER.unpack(header)
@@ -124,5 +163,6 @@ def _check_limit(path: Path, number: int, size: int) -> None:
 
 
 def _masked_checksum(data: bytes) -> int:
+    """Return the CRC32C as the format stores it: rotated right by 15 bits, plus a constant."""
     checksum = crc32c(data)
     return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -8,7 +8,7 @@ from typing import Any
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.wording import size_text
-from datakiln.mesh.format import FieldKind, offsets_name
+from datakiln.mesh.format import FieldKind, can_name_a_field, offsets_name
 
 METADATA_NAMES = ("meta.json", "metadata.json")
 MAX_METADATA_BYTES = 2_000_000
@@ -21,33 +21,40 @@ _KINDS: dict[str, FieldKind] = {"static": "static", "dynamic": "dynamic", "dynam
 
 
 @dataclass(frozen=True)
-class Field:
+class DeclaredField:
+    """One field of the records, as the metadata describes it."""
+
     name: str
     kind: FieldKind
     dtype: str
     shape: tuple[int, ...]
-    """As a record holds it, with at most one -1. Time is first, but for a ragged field, whose rows are."""
+    """The shape in a record, in which one size may be -1. The first axis is time; for a ragged field, all its rows."""
 
 
 @dataclass(frozen=True)
-class Metadata:
+class RecordMetadata:
+    """What every record of a source holds."""
+
     text: str
     """The whole file, as JSON."""
-    fields: tuple[Field, ...]
+    fields: tuple[DeclaredField, ...]
     frames: int | None
-    """None for particles, whose records are sequences and say how long they are."""
+    """The length of every trajectory. It is None for particles, whose records say how long they are."""
 
     @property
     def particles(self) -> bool:
+        """Whether the records are GNS's particles, and not MeshGraphNets' meshes."""
         return self.frames is None
 
 
 def metadata_file(folder: Path) -> Path | None:
+    """Return the folder's metadata file, in whatever letter case it is named, if it has one."""
     files = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.name.lower() in METADATA_NAMES}
     return next((files[name] for name in METADATA_NAMES if name in files), None)
 
 
-def read_metadata(path: Path) -> Metadata:
+def read_metadata(path: Path) -> RecordMetadata:
+    """Read and check a metadata file of either format."""
     if path.stat().st_size > MAX_METADATA_BYTES:
         raise DataError(
             f"{path} is larger than metadata may be ({size_text(MAX_METADATA_BYTES)}). Is it the right file?"
@@ -71,19 +78,21 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def _particle_metadata(content: dict[str, Any]) -> Metadata:
+def _particle_metadata(content: dict[str, Any]) -> RecordMetadata:
     fields = [
-        Field("key", "static", "int64", (1, 1)),
-        Field("particle_type", "static", "int64", (1, -1)),
-        Field("position", "dynamic", "float32", (-1, -1, _count(content["dim"], "`dim`", 3))),
+        DeclaredField("key", "static", "int64", (1, 1)),
+        DeclaredField("particle_type", "static", "int64", (1, -1)),
+        DeclaredField("position", "dynamic", "float32", (-1, -1, _count(content["dim"], "`dim`", 3))),
     ]
     if "context_mean" in content:
         mean = content["context_mean"]
-        fields.append(Field("step_context", "dynamic", "float32", (-1, len(mean) if isinstance(mean, list) else 1)))
-    return Metadata(json.dumps(content, indent=2), tuple(fields), None)
+        fields.append(
+            DeclaredField("step_context", "dynamic", "float32", (-1, len(mean) if isinstance(mean, list) else 1))
+        )
+    return RecordMetadata(json.dumps(content, indent=2), tuple(fields), None)
 
 
-def _mesh_metadata(content: dict[str, Any]) -> Metadata:
+def _mesh_metadata(content: dict[str, Any]) -> RecordMetadata:
     features = content["features"]
     if not isinstance(features, dict) or not features:
         raise DataError("`features` must give each field's type, shape and dtype, by its name")
@@ -95,11 +104,11 @@ def _mesh_metadata(content: dict[str, Any]) -> Metadata:
             raise DataError(
                 f"`{offsets_name(field.name)}` cannot be a field, as the offsets of `{field.name}` go there"
             )
-    return Metadata(json.dumps(content, indent=2), tuple(_with_time(field, frames) for field in declared), frames)
+    return RecordMetadata(json.dumps(content, indent=2), tuple(_with_time(field, frames) for field in declared), frames)
 
 
-def _declared_field(name: str, feature: Any) -> Field:
-    if not name.isprintable() or "/" in name or name in ("", "."):
+def _declared_field(name: str, feature: Any) -> DeclaredField:
+    if not can_name_a_field(name):
         raise DataError(f"{name!r} cannot name a field in HDF5")
     if not isinstance(feature, dict) or not feature.keys() >= {"type", "shape", "dtype"}:
         raise DataError(f"`features.{name}` needs `type`, `shape` and `dtype`")
@@ -114,10 +123,11 @@ def _declared_field(name: str, feature: Any) -> Field:
     if not isinstance(shape, list) or not 0 < len(shape) <= MAX_RANK:
         raise DataError(f"`features.{name}.shape` must list 1 to {MAX_RANK} sizes, such as [600, -1, 2]")
     sizes = (-1 if size in (-1, None) else _count(size, f"a size in `features.{name}.shape`", 2**31) for size in shape)
-    return Field(name, _KINDS[kind], dtype, tuple(sizes))
+    return DeclaredField(name, _KINDS[kind], dtype, tuple(sizes))
 
 
-def _with_time(field: Field, frames: int) -> Field:
+def _with_time(field: DeclaredField, frames: int) -> DeclaredField:
+    """Give a static field's shape a time axis if it lacks one, and settle the length of a dynamic field's."""
     first, *rest = shape = field.shape
     if field.kind == "static" and (first not in (1, frames) or not rest):
         shape = (1, *shape)
@@ -127,10 +137,11 @@ def _with_time(field: Field, frames: int) -> Field:
         shape = (frames, *rest)
     if shape.count(-1) > 1:
         raise DataError(f"`features.{field.name}.shape` may hold only one -1")
-    return Field(field.name, field.kind, field.dtype, shape)
+    return DeclaredField(field.name, field.kind, field.dtype, shape)
 
 
 def _count(value: Any, what: str, most: int) -> int:
+    """Return `value` as a whole number from 1 to `most`. `what` names it in the error."""
     if not re.fullmatch(r"\d{1,10}(\.0)?", str(value)) or not 0 < float(value) <= most:
         raise DataError(f"{what} must be a whole number from 1 to {most:,}, not {json.dumps(value):.40}")
     return int(float(value))

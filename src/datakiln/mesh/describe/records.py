@@ -1,0 +1,51 @@
+"""Describing a source of TFRecords, and suggesting its settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from datakiln.core.description import Suggestion, TextTable
+from datakiln.core.errors import DataError
+from datakiln.core.wording import size_text
+from datakiln.mesh.describe.results import shape_text
+from datakiln.mesh.sources.records.metadata import METADATA_NAMES, metadata_file, read_metadata
+from datakiln.mesh.sources.records.splits import find_splits, split_of
+from datakiln.mesh.sources.records.tfrecord import compression_of, records_in
+
+
+def suggest_for_records(source: Path) -> list[Suggestion] | None:
+    """Return the settings for a folder of TFRecords, or None if `source` is none."""
+    if source.is_file() and split_of(source.name):
+        raise DataError(f"{source} is one split.\nName its folder, {source.parent}, which also holds the metadata.")
+    if not source.is_dir() or not (splits := find_splits(source)):
+        return None
+    if (path := metadata_file(source)) is None:
+        raise DataError(f"{source} holds TFRecords, but no meta.json to say what is in them.\nPut it beside them.")
+    return [
+        Suggestion("splits", list(splits)),
+        Suggestion("fields", [field.name for field in read_metadata(path).fields], "remove those that you do not need"),
+    ]
+
+
+def describe_records(path: Path) -> list[TextTable] | None:
+    """Describe a folder of TFRecords, one of its splits or its metadata. Return None for any other path."""
+    if path.is_dir() and (splits := find_splits(path)):
+        meta = metadata_file(path)
+        return [_splits_table(splits), *([_declared_table(meta)] if meta else [])]
+    if path.is_file() and (split := split_of(path.name)):
+        return [_splits_table({split: [path]})]
+    return [_declared_table(path)] if path.is_file() and path.name.lower() in METADATA_NAMES else None
+
+
+def _splits_table(splits: Mapping[str, list[Path]]) -> TextTable:
+    rows = []
+    for split, files in splits.items():
+        compression = next(filter(None, map(compression_of, files)), None)
+        records = (record for path in files for record in records_in(path))
+        count = f"not counted ({compression})" if compression else f"{sum(1 for _ in records):,}"
+        rows.append((split, f"{len(files):,}", size_text(sum(path.stat().st_size for path in files)), count))
+    return TextTable("Splits", rows, ("split", "files", "size", "trajectories"))
+
+
+def _declared_table(path: Path) -> TextTable:
+    rows = [(each.name, each.kind, each.dtype, shape_text(each.shape)) for each in read_metadata(path).fields]
+    return TextTable("Fields", rows, ("field", "kind", "dtype", "shape"))

@@ -1,0 +1,68 @@
+"""Which split each of a solver's runs belongs to."""
+
+import glob
+import json
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from pathlib import Path
+
+import xxhash
+
+from datakiln.core.errors import DataError, warn
+from datakiln.core.wording import counted
+from datakiln.mesh.sources.runs.finding import Run
+
+SplitRule = float | str | tuple[str, ...]
+"""A split's share of the runs, or one or several globs of them."""
+
+
+def assign_splits(runs: Sequence[Run], rules: Mapping[str, SplitRule]) -> dict[str, list[Run]]:
+    """Return each split's runs, with `train` first and `test` last. Shares divide the runs that no glob takes."""
+    names = sorted(rules, key=lambda name: (name != "train", name == "test", name))
+    shares = {name: rule for name in names if isinstance(rule := rules[name], float)}
+    patterns = {name: rule for name, rule in rules.items() if not isinstance(rule, float)}
+    globs = {name: (rule,) if isinstance(rule, str) else rule for name, rule in patterns.items()}
+    splits: dict[str, list[Run]] = {name: [] for name in names}
+    left_out = []
+    for run in runs:
+        homes = [name for name in globs if any(_matches(run, pattern) for pattern in globs[name])]
+        for name in homes or ([_split_by_share(run, shares)] if shares else []):
+            splits[name].append(run)
+        if not homes and not shares:
+            left_out.append(run.name)
+    for name, members in splits.items():
+        if not members:
+            raise _empty_split(name, rules[name], names, runs)
+    if left_out:
+        listed = ", ".join(left_out[:5]) + ", ..." * (len(left_out) > 5)
+        warn(f"no glob of `splits` matches {counted(len(left_out), 'run')}, which the dataset leaves out: {listed}.")
+    return splits
+
+
+def _split_by_share(run: Run, shares: Mapping[str, float]) -> str:
+    """Choose by the run alone, so that it stays where it is when others come or go."""
+    place = xxhash.xxh3_64_intdigest(run.lasting_name.encode(errors="surrogateescape")) / 2**64 * sum(shares.values())
+    bounds = list(accumulate(shares.values()))[:-1]
+    return list(shares)[bisect_right(bounds, place)]
+
+
+def _matches(run: Run, pattern: str) -> bool:
+    """Say whether a glob fits the run's name, its path as `source` spells it, or a folder in either."""
+    pattern = str(Path(pattern).expanduser())
+    spellings = (Path(run.name), run.location)
+    places = [str(place) for path in spellings for place in (path, *path.parents[:-1])]
+    return any(place == pattern or fnmatchcase(place, pattern) for place in places)
+
+
+def _empty_split(name: str, rule: SplitRule, names: Sequence[str], runs: Sequence[Run]) -> DataError:
+    why = f"its share of {rule:g} falls on none" if isinstance(rule, float) else f"{json.dumps(rule)} matches none"
+    problem = f"the split `{name}` is empty: {why} of the {counted(len(runs), 'run')}, named like {runs[0].name}."
+    if len(runs) < len(names):
+        return DataError(f"{problem}\nThere are fewer runs than splits. Add runs, or remove splits.")
+    first, *others = names
+    chosen = zip(others, runs[len(runs) - len(others) :], strict=True)
+    globs = [f"{split}: {json.dumps(glob.escape(run.name), ensure_ascii=False)}" for split, run in chosen]
+    proposal = ", ".join([f"{first}: 1", *globs])
+    return DataError(f"{problem}\nChoose runs with globs, and give a share to the rest: `splits: {{{proposal}}}`.")

@@ -1,0 +1,1 @@
+"""A solver's own output, in which each run is one trajectory."""

@@ -1,0 +1,107 @@
+"""Decoding one run into the store, a frame at a time."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from datakiln.core.errors import DataError, prefixed
+from datakiln.core.progress import Progress, logger
+from datakiln.mesh.cell_types import NAME_OF_NUMBER
+from datakiln.mesh.edges import infer_cell_type, version_1_cell_type
+from datakiln.mesh.format import CELL_TYPES, CELLS, MESH_POSITION, NODE_TYPE
+from datakiln.mesh.sources.runs.finding import Run
+from datakiln.mesh.sources.runs.joining import blocks_named
+from datakiln.mesh.sources.runs.options import DecodeOptions
+from datakiln.mesh.sources.runs.reading import RunFrame, read_run
+from datakiln.mesh.stages.runs.decoded import DecodedRun, FieldSummary, RunSummary, StoredArray, decoded_files
+from datakiln.mesh.stages.runs.health import RunHistory, problems_of, time_step
+
+
+def decode_runs(
+    runs: Sequence[Run], options: DecodeOptions, out: Path, reuse: Callable[[Run, Sequence[str]], bool]
+) -> None:
+    """Decode each run into the folder `out`, unless `reuse` can put its files there from an earlier job."""
+    progress = Progress("decoding", len(runs), "runs")
+    for run in runs:
+        arrays_name, description_name = names = decoded_files(run.name, options)
+        if not reuse(run, names):
+            logger.debug("decoding %s", run.name)
+            with prefixed(f"run {run.name}"), (out / arrays_name).open("wb") as file:
+                _decode(run, options, file).write(out / description_name)
+        progress.advance(1)
+
+
+class _FieldWriter:
+    """Appends the frames of one field to a run's file, except those that equal the frame before."""
+
+    def __init__(self) -> None:
+        self.stored: list[StoredArray] = []
+        self.peaks: list[float] = []
+        """For floats, the largest magnitude in each frame, which is NaN if any value is."""
+        self.digest = xxhash.xxh3_128()
+        self._last: NDArray[Any] | None = None
+
+    def add(self, file: BinaryIO, frame: int, array: NDArray[Any]) -> bool:
+        """Take the next frame's values, and say whether they differ from the last."""
+        last, self._last = self._last, array
+        changed = last is not array and (last is None or last.shape != array.shape or last.tobytes() != array.tobytes())
+        if changed:
+            content = array.tobytes()
+            self.stored.append(StoredArray(frame, file.tell(), array.dtype.name, list(array.shape)))
+            self.digest.update(content)
+            file.write(content)
+        if array.dtype.kind == "f":
+            self.peaks.append(float(np.abs(array).max(initial=0)) if changed else self.peaks[-1])
+        return changed
+
+    def summary(self) -> FieldSummary:
+        shapes, dtype = [each.shape for each in self.stored], np.result_type(*{each.dtype for each in self.stored})
+        finite = [peak for peak in self.peaks if np.isfinite(peak)]
+        return FieldSummary(
+            dtype="float32" if dtype.kind == "f" else dtype.name,
+            shape=np.max(shapes, axis=0).tolist(),
+            changes=len(self.stored) > 1,
+            changes_rows=len({shape[0] for shape in shapes}) > 1,
+            typical_size=float(np.median(finite)) if finite else None,
+        )
+
+
+def _decode(run: Run, options: DecodeOptions, file: BinaryIO) -> DecodedRun:
+    writers: dict[str, _FieldWriter] = defaultdict(_FieldWriter)
+    history, cell_types, boundaries = RunHistory(), set(), set()
+    for number, frame in enumerate(read_run(run, options)):
+        changed = [name for name, array in frame.arrays.items() if writers[name].add(file, number, array)]
+        if CELLS in changed or CELL_TYPES in changed:
+            cell_types.add(_plain_cell_type(frame))
+        if NODE_TYPE in changed:
+            boundaries |= {pattern for pattern, _ in options.node_types if blocks_named(pattern, frame.source.blocks)}
+        history.add(frame, os.path.relpath(frame.source.file, run.path), changed)
+    if not history.files:
+        raise DataError(f"{run.entry} holds no frames.\nWrite it anew, or leave the run out.")
+    summary = RunSummary(
+        name=run.name,
+        first_file=history.files[0],
+        frames=len(history.files),
+        fields={name: writer.summary() for name, writer in writers.items()},
+        plain_cell_type=cell_types.pop() if len(cell_types) == 1 else None,
+        boundaries=sorted(boundaries),
+        time_step=time_step(history.known_times),
+        digest=xxhash.xxh3_128_hexdigest(b"".join(writers[name].digest.digest() for name in sorted(writers))),
+        problems=problems_of(history, {name: writer.peaks for name, writer in writers.items() if writer.peaks}),
+    )
+    return DecodedRun(summary, history.known_times, {name: writer.stored for name, writer in writers.items()})
+
+
+def _plain_cell_type(frame: RunFrame) -> str | None:
+    """Name the type of a frame's cells if they have only one, and no reader would take it for another."""
+    cells, positions = frame.arrays[CELLS], frame.arrays[MESH_POSITION]
+    first, *others = np.unique(frame.arrays[CELL_TYPES]).tolist()
+    if others or (name := NAME_OF_NUMBER.get(first)) != infer_cell_type(cells, positions):
+        return None
+    return name if version_1_cell_type(cells, positions) in (name, None) else None
