@@ -83,7 +83,7 @@ def _checked_std(name: str, std: ArrayLike, example: Trajectory, gamma: float) -
     if field.dtype.kind != "f":
         raise DataError(f"`noise` names `{name}`, which holds {field.dtype}. Only floats can take noise.")
     if checked.shape not in ((), field.shape[-1:]) or not (np.isfinite(checked) & (checked >= 0)).all():
-        raise ValueError(f"The noise of `{name}` must be a number from 0 up, or one for each component, not {std}.")
+        raise ValueError(f"The noise of `{name}` must be a number from 0 up, or one for each component, not {std!r}.")
     if example.file.kinds[name] == "ragged" and gamma != 1:
         raise DataError(f"`next_{name}` lies on another mesh than `{name}`, so it cannot share its noise. Set gamma=1.")
     return checked

@@ -109,7 +109,7 @@ class _ZlibStream(io.RawIOBase):
             if starved and not packed:
                 raise EOFError
         if self._inflater.unused_data or self._packed.read(1):
-            raise igzip_lib.IsalError("bytes follow the end of the stream")
+            raise igzip.BadGzipFile("bytes follow the end of the stream")
         return 0
 
 

@@ -90,7 +90,7 @@ class JoinedMesh:
         The front and the back of a mesh that is one cell thick, which OpenFOAM calls `empty`, touch none.
         """
         corners = block.cells.corners if len(block.cells.corners) else np.arange(len(block.points))[:, None]
-        used = np.unique(corners[corners >= 0])
+        used = np.unique(corners[corners >= 0]).astype(np.intp)
         if not len(used):
             return used
         distances, nearest = self._tree.query(block.points[used])

@@ -15,7 +15,7 @@ from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutput
 from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 
 from datakiln.core.errors import DataError, prefixed
-from datakiln.mesh.sources.runs.blocks import CellCache, SourceFrame
+from datakiln.mesh.sources.runs.blocks import Block, CellCache, SourceFrame
 from datakiln.mesh.sources.runs.formats.vtk_blocks import blocks_of, stated_time
 from datakiln.mesh.sources.runs.listing import PIECEWISE_SUFFIXES, FrameFiles, RunFormat, pieces_of
 
@@ -40,7 +40,8 @@ def read_frame_files(frames: Iterable[FrameFiles]) -> Iterator[SourceFrame]:
     """Yield the frames of a run that has its own VTK files for each."""
     cache = CellCache()
     for frame in frames:
-        blocks, time = [], frame.time
+        blocks: list[Block] = []
+        time = frame.time
         for part, (name, path) in enumerate(frame.parts):
             for piece, file in enumerate(pieces_of(path) if path.suffix.lower() in PIECEWISE_SUFFIXES else [path]):
                 with _failing_on_errors(file):
