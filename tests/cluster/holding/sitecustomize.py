@@ -19,5 +19,6 @@ def hold(event, arguments):
             time.sleep(0.1)
 
 
-if any(Path(argument).name == f"{os.environ['HELD_RULE']}.py" for argument in sys.orig_argv[1:3]):
+# A stage's command is `python run_stage.py <job file>`, and that file's name begins with the rule's.
+if any(Path(argument).name.startswith(os.environ["HELD_RULE"]) for argument in sys.orig_argv[2:3]):
     sys.addaudithook(hold)
