@@ -97,8 +97,8 @@ class _PackedTotal:
         return self.packing == self._packing_of(record, weight) and self.records < MOST_PACKED_RECORDS
 
     def add(self, record: StoredMap) -> None:
-        self.total += record.values * record.observed
-        self.counts += record.observed
+        self.total += record.values * record.observed.view(np.int8)
+        self.counts += record.observed.view(np.uint8)
         self.records += 1
 
     @staticmethod
