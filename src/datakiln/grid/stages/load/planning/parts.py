@@ -26,8 +26,10 @@ def period_names(timeline: Timeline, steps: Integers, *, by_month: bool) -> list
     return names
 
 
-def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], values_per_year: float) -> list[PlannedPart]:
-    """Return the parts of a source of maps or series. `timetables` are those of its channels, in order."""
+def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], cells: Sequence[int]) -> list[PlannedPart]:
+    """Return the parts of a source of maps or series, from each channel's timetable and the cells of its maps."""
+    sizes = zip(timetables, cells, strict=True)
+    values_per_year = sum(count * len(table.files) * table.records_per_year for table, count in sizes)
     alike: dict[bytes, list[int]] = defaultdict(list)
     for number, table in enumerate(timetables):
         arrays = (table.steps, table.weights, table.files, table.positions)

@@ -13,7 +13,7 @@ from datakiln.grid.stages.load.planning.channels import SourceChannel
 from datakiln.grid.stages.load.planning.loads import PlannedPart
 from datakiln.grid.stages.load.planning.parts import period_names, point_parts
 from datakiln.grid.stages.load.planning.source import CatalogedSource
-from datakiln.grid.stages.load.planning.times.records import Holding, dated_records, holdings_of
+from datakiln.grid.stages.load.planning.times.records import Holding, dated_records, holdings_of, placement_of
 from datakiln.grid.stages.load.planning.times.timetable import HELD_PERIODS, check_precision, longer_step
 from datakiln.grid.timeline import Integers, Timeline
 
@@ -50,7 +50,7 @@ def point_times(source: CatalogedSource, channels: Sequence[SourceChannel], step
 
 def _whole_in_one_file(source: CatalogedSource, channel: SourceChannel) -> list[Holding]:
     """Return the files that have all of a channel's variables. Points of different files cannot be paired."""
-    first, *others = (holdings_of(source, operand) for operand in channel.operands)
+    first, *others = (holdings_of(source, placement_of(source, operand)) for operand in channel.operands)
     files = set.intersection({each.file for each in first}, *({each.file for each in own} for own in others))
     if lacking := [each.file for each in first if each.file not in files]:
         listed = " and ".join(f"`{operand.name}`" for operand in channel.operands)

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from datakiln.core.errors import DataError
-from datakiln.grid.format import TimeStep
 from datakiln.grid.sources.contents import RectilinearGrid
 from datakiln.grid.sources.names import find_name, folded
 from datakiln.grid.sources.settings import SourceSettings, duration_seconds
 from datakiln.grid.sources.source_file import ReadOptions
 from datakiln.grid.stages.load.blocks import BlockLayout, LoadedChannel
-from datakiln.grid.stages.load.options import ChannelRecipe, SourceRecipe
+from datakiln.grid.stages.load.options import ChannelRecipe, SourceRecipe, Timing
 from datakiln.grid.stages.load.planning.catalog import CodeKey, catalog_of
 from datakiln.grid.stages.load.planning.channels import SourceChannel, all_variables, channels_of, check_dimensions
 from datakiln.grid.stages.load.planning.grids import SourceGrid, cell_count, common_grid, dataset_grid
@@ -22,21 +23,20 @@ from datakiln.grid.stages.load.planning.loads import LoadRequest, PlannedLoads, 
 from datakiln.grid.stages.load.planning.parts import map_parts
 from datakiln.grid.stages.load.planning.points import point_times
 from datakiln.grid.stages.load.planning.source import CatalogedSource
-from datakiln.grid.stages.load.planning.times.records import check_one_calendar, holdings_of
+from datakiln.grid.stages.load.planning.times.records import Placement, holdings_of, placement_of
+from datakiln.grid.stages.load.planning.times.span import ChannelSteps, covered_runs, dataset_span, dataset_timeline
 from datakiln.grid.stages.load.planning.times.timetable import Timetable, timetable_of
-from datakiln.grid.timeline import Integers, Timeline
+from datakiln.grid.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
-class _Resolved:
+class _ResolvedSource:
     """One source's channels, before the dataset's grid is known."""
 
     source: CatalogedSource
-    channels: Sequence[SourceChannel]
-    recipes: Sequence[ChannelRecipe]
-    grids: Sequence[SourceGrid]
-    steps: Sequence[Integers]
-    """For each channel, the steps of its blocks that have records."""
+    channels: Sequence[ChannelSteps]
+    units: Sequence[str]
+    grids: Sequence[SourceGrid] = ()
     timetables: Sequence[Timetable] = ()
     point_parts: Sequence[PlannedPart] = ()
 
@@ -54,23 +54,15 @@ def resolve_loads(
     resolved = []
     for source, channels in _chosen_channels(sources, request).items():
         with naming_source(source.name):
-            resolved.append(_resolve(source, channels, request))
+            resolve = _resolve_points if source.settings.points else _resolve_maps
+            resolved.append(resolve(source, channels, request))
     target = dataset_grid(request.grid, {each.source: each.grids for each in resolved}, request.saved_axes)
-    timeline = _timeline(resolved, request.time_step)
-    loaded = tuple(
-        LoadedChannel(
-            channel.name,
-            channel.units,
-            each.source.name,
-            recipe.timing,
-            is_series=recipe.grid is None and not each.source.settings.points,
-            optional=each.source.settings.optional,
-        )
-        for each in resolved
-        for channel, recipe in zip(each.channels, each.recipes, strict=True)
-    )
+    all_channels = [channel for each in resolved for channel in each.channels]
+    timeline = dataset_timeline(all_channels, request.time_step)
+    loaded = tuple(channel for each in resolved for channel in _loaded_channels(each))
     layout = BlockLayout(target.latitude, target.longitude, timeline.step, timeline.calendar, loaded)
-    return PlannedLoads(layout, _span(resolved, timeline), tuple(_planned(each, target, timeline) for each in resolved))
+    planned = tuple(_planned(each, target, timeline) for each in resolved)
+    return PlannedLoads(layout, dataset_span(all_channels, timeline), planned)
 
 
 def _coordinates(settings: SourceSettings) -> dict[str, str]:
@@ -122,82 +114,55 @@ def _offered_channels(source: CatalogedSource, request: LoadRequest) -> Iterator
                 raise (error if is_named else refusals[0]) from None
 
 
-def _resolve(source: CatalogedSource, channels: Sequence[SourceChannel], request: LoadRequest) -> _Resolved:
-    def recipe(channel: SourceChannel, times: Timetable, grid: int | None) -> ChannelRecipe:
-        step, calendar = times.timeline.step, times.timeline.calendar
-        return ChannelRecipe(
-            channel.name, channel.expression.text, channel.operands, times.timing, step, calendar, grid
-        )
-
-    if source.settings.points:
-        times = point_times(source, channels, request.time_step)
-        own = times.timing, times.timeline.step, times.timeline.calendar
-        recipes = [ChannelRecipe(each.name, each.expression.text, each.operands, *own) for each in channels]
-        return _Resolved(source, channels, recipes, (), [times.steps] * len(channels), point_parts=times.parts)
-    holdings = [{each.name: holdings_of(source, each) for each in channel.operands} for channel in channels]
-    pooled = [[each for own in by_name.values() for each in own] for by_name in holdings]
-    as_found = request.legacy or request.saved_axes is not None or request.grid is not None
-    if source.name or request.grid:
-        own_grids = [common_grid(source, each, as_found=as_found) for each in pooled]
-    else:
-        shared = common_grid(source, [each for own in pooled for each in own], as_found=as_found)
-        own_grids = [shared if any(each.places for each in own) else None for own in pooled]
-    grids = list(dict.fromkeys(filter(None, own_grids)))
-    timetables = [timetable_of(source, by_name, request.time_step) for by_name in holdings]
-    recipes = [
-        recipe(channel, times, grids.index(grid) if grid else None)
-        for channel, times, grid in zip(channels, timetables, own_grids, strict=True)
-    ]
-    return _Resolved(source, channels, recipes, grids, [np.unique(each.steps) for each in timetables], timetables)
+def _resolve_points(
+    source: CatalogedSource, channels: Sequence[SourceChannel], request: LoadRequest
+) -> _ResolvedSource:
+    times = point_times(source, channels, request.time_step)
+    steps = [ChannelSteps(source, _recipe(each, times.timing, times.timeline, None), times.steps) for each in channels]
+    return _ResolvedSource(source, steps, [each.units for each in channels], point_parts=times.parts)
 
 
-def _timeline(resolved: Sequence[_Resolved], step: TimeStep) -> Timeline:
-    calendars = {
-        recipe.calendar: f"`{each.source.name}`" if each.source.name else f"`{recipe.name}`"
-        for each in resolved
-        for recipe in each.recipes
-        if recipe.timing in ("dated", "points") and recipe.time_step not in ("month", "year")
-    }
-    check_one_calendar(calendars, step)
-    return Timeline(step, next(iter(calendars), "standard"))
+def _resolve_maps(source: CatalogedSource, channels: Sequence[SourceChannel], request: LoadRequest) -> _ResolvedSource:
+    """Channels whose variables lie in the same records, as the levels of one do, share their grid and timetable."""
+    placements = [tuple(placement_of(source, each) for each in channel.operands) for channel in channels]
+    holdings = {each: holdings_of(source, each) for each in dict.fromkeys(chain.from_iterable(placements))}
+    # A cube of `source` has the axes that a table of its cells would get, unless something else decides them.
+    grid_of = partial(common_grid, source, as_found=request.legacy or bool(request.saved_axes or request.grid))
+    shared = None if source.name or request.grid else grid_of(list(chain.from_iterable(holdings.values())))
+    grids: dict[tuple[Placement, ...], SourceGrid | None] = {}
+    timetables: dict[tuple[Placement, ...], Timetable] = {}
+    for channel, placement in zip(channels, placements, strict=True):
+        if placement not in timetables:
+            own = {operand.name: holdings[each] for operand, each in zip(channel.operands, placement, strict=True)}
+            pooled = list(chain.from_iterable(own.values()))
+            grids[placement] = (shared or grid_of(pooled)) if any(each.places for each in pooled) else None
+            timetables[placement] = timetable_of(source, own, request.time_step)
+    distinct, steps = list(dict.fromkeys(filter(None, grids.values()))), []
+    for channel, placement in zip(channels, placements, strict=True):
+        times, grid = timetables[placement], grids[placement]
+        recipe = _recipe(channel, times.timing, times.timeline, distinct.index(grid) if grid else None)
+        steps.append(ChannelSteps(source, recipe, np.unique(times.steps)))
+    units = [each.units for each in channels]
+    return _ResolvedSource(source, steps, units, distinct, [timetables[each] for each in placements])
 
 
-def _runs(source: _Resolved, timeline: Timeline, channels: Sequence[int]) -> list[tuple[int, int]]:
-    """Return the runs of the dataset's steps, [start, stop), at which any of these channels has records."""
-    edges = [np.empty((0, 2), np.int64)]
-    for number in channels:
-        own = Timeline(source.recipes[number].time_step, timeline.calendar)
-        edges.append(timeline.steps_at(own.starts(source.steps[number][:, None] + [0, 1])))
-    starts, stops = np.unique(np.concatenate(edges), axis=0).T
-    reached = np.maximum.accumulate(stops)
-    is_first = np.append(True, starts[1:] > reached[:-1])[: len(starts)]
-    return list(zip(starts[is_first].tolist(), reached[np.roll(is_first, -1)].tolist(), strict=True))
+def _recipe(channel: SourceChannel, timing: Timing, timeline: Timeline, grid: int | None) -> ChannelRecipe:
+    text = channel.expression.text
+    return ChannelRecipe(channel.name, text, channel.operands, timing, timeline.step, timeline.calendar, grid)
 
 
-def _span(resolved: Sequence[_Resolved], timeline: Timeline) -> tuple[int, int]:
-    """Return the first step and the one after the last: of the dated grids, or else the points, or else the series."""
-    for timing, gridded in (("dated", True), ("points", False), ("dated", False)):
-        runs = []
-        for each in resolved:
-            chosen = [
-                n for n, one in enumerate(each.recipes) if (one.timing, one.grid is not None) == (timing, gridded)
-            ]
-            runs += _runs(each, timeline, chosen)
-        if runs:
-            return min(start for start, _ in runs), max(stop for _, stop in runs)
-    source = resolved[0].source
-    raise DataError(
-        f"no source has dated records, so there are no time steps: {source.files_text} is static or a climatology.\n"
-        "Add a source with dates. If the files have a time, name it with `coordinates: {time: ...}`; if their names "
-        "give it, write the path as in `sst_{year}{month}.nc`."
-    )
+def _loaded_channels(resolved: _ResolvedSource) -> Iterator[LoadedChannel]:
+    name, settings = resolved.source.name, resolved.source.settings
+    for channel, units in zip(resolved.channels, resolved.units, strict=True):
+        is_series = channel.recipe.grid is None and not settings.points
+        yield LoadedChannel(channel.recipe.name, units, name, channel.recipe.timing, is_series, settings.optional)
 
 
-def _planned(resolved: _Resolved, target: RectilinearGrid, timeline: Timeline) -> PlannedSource:
+def _planned(resolved: _ResolvedSource, target: RectilinearGrid, timeline: Timeline) -> PlannedSource:
     source, settings = resolved.source, resolved.source.settings
     recipe = SourceRecipe(
         name=source.name,
-        channels=tuple(resolved.recipes),
+        channels=tuple(each.recipe for each in resolved.channels),
         grids=tuple(resolved.grids),
         target=target,
         where=settings.where,
@@ -210,18 +175,8 @@ def _planned(resolved: _Resolved, target: RectilinearGrid, timeline: Timeline) -
         coordinates=_coordinates(settings),
         missing_values=tuple(sorted(set(settings.missing_values or ()))),
     )
-    sizes = [
-        0 if each.grid is None else max(cell_count(resolved.grids[each.grid]), cell_count(target))
-        for each in recipe.channels
-    ]
-    parts = resolved.point_parts or map_parts(
-        source,
-        resolved.timetables,
-        sum(
-            size * len(each.files) * each.records_per_year
-            for size, each in zip(sizes, resolved.timetables, strict=True)
-        ),
-    )
-    dated = [number for number, each in enumerate(recipe.channels) if each.timing in ("dated", "points")]
+    cells = [0 if each.grid is None else cell_count(resolved.grids[each.grid]) for each in recipe.channels]
+    cells = [max(each, cell_count(target)) if each else 0 for each in cells]
+    parts = resolved.point_parts or map_parts(source, resolved.timetables, cells)
     formats = tuple(sorted({file.kind.format for file in source.unlike_files}))
-    return PlannedSource(recipe, tuple(parts), tuple(_runs(resolved, timeline, dated)), formats, max(sizes))
+    return PlannedSource(recipe, tuple(parts), covered_runs(resolved.channels, timeline), formats, max(cells))

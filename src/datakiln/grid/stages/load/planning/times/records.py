@@ -57,22 +57,33 @@ class Records:
         return f"{moment_text(self.calendar, self.times.middle[record])} in {source.files[self.files[record]].path}"
 
 
-def holdings_of(source: CatalogedSource, operand: Operand) -> list[Holding]:
-    """Return the variable in each file that has it at the chosen levels, with the times that count for it."""
-    located = {}
+Placement = tuple[tuple[int, int, int], ...]
+"""Where an operand's times are found: for each kind of file that has it, the kind's `id`, the position of the group,
+and that of the lead time. Operands with equal placements have the same records, which are then worked out once."""
+
+
+def placement_of(source: CatalogedSource, operand: Operand) -> Placement:
+    placement = []
     for file in source.unlike_files:
         if found := locate(file.kind.contents, operand):
-            located[id(file.kind)] = found
             _check_places(source, operand.name, file.path, file.kind.contents.groups[found.group].places)
+            times = file.times[found.group]
+            lead = dict(found.layer.positions)[times.by_level[0]] if times and times.by_level else 0
+            placement.append((id(file.kind), found.group, lead))
+    return tuple(placement)
+
+
+def holdings_of(source: CatalogedSource, placement: Placement) -> list[Holding]:
+    """Return a variable in each file that has it at the chosen levels, with the times that count for it."""
+    located = {kind: (group, lead) for kind, group, lead in placement}
     holders = [(number, file) for number, file in enumerate(source.files) if id(file.kind) in located]
     some_have_several = any(_record_count(file) > 1 for _, file in holders)
     holdings = []
     for number, file in holders:
-        group, layer = located[id(file.kind)]
+        group, lead = located[id(file.kind)]
         times, repeats = file.times[group], False
         if times and times.by_level:
-            dimension, by_position = times.by_level
-            times = by_position[dict(layer.positions)[dimension]]
+            times = times.by_level[1][lead]
         if file.date and _record_count(file) <= 1 and source.settings.time != "static":
             times = _dated_by_name(source, file, some_have_several)
         elif times is None and (len(holders) > 1 or not source.name) and source.settings.time != "static":
