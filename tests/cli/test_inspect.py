@@ -29,8 +29,8 @@ def test_inspect_asks_for_one_dataset_of_the_results(lab):
 
 
 def test_a_warning_about_a_source_is_one_plain_line(project):
-    (project.folder / "a.csv").write_text("lat,lon,year,sst,depth\n0,0,2000,1,5 m\n0,1,2000,2,5 m\n")
-    assert project.datakiln("inspect", "a.csv").startswith("warning: `depth` in a.csv is mostly text")
+    (project.folder / "a.csv").write_text("lat,lon,year,sst\n0,0,2000,1\n0,1,2000,2\n,,,3\n")
+    assert project.datakiln("inspect", "a.csv").startswith("warning: a.csv has rows with neither a place nor a time")
 
 
 @pytest.mark.parametrize(("flag", "answer"), [("--help", "verify"), ("--version", "datakiln 0.")])

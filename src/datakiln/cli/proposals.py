@@ -37,7 +37,8 @@ class _Proposal(NamedTuple):
 
 def datasets_text(sources: Sequence[Path], folder: Path, taken: Collection[str]) -> str:
     """Return the entries under `datasets:` for the working folder `folder`, with names that are not `taken`."""
-    names, lines = list(taken), []
+    names = list(taken)
+    lines: list[str] = []
     for proposal in _proposals(sources):
         names.append(_free_name(proposal.arguments, names))
         settings = [Suggestion("kind", proposal.kind), *_with_source(proposal)]

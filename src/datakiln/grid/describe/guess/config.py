@@ -39,17 +39,15 @@ def guess_datasets(arguments: Sequence[Path]) -> list[tuple[list[Path], list[Sug
     products = products_of(list(files.values()))
     groups, left_out = group_products([each for each in products if _has_channels(each)])
     datasets = [(_arguments_of(group), _dataset_settings(group, patterns)) for group in groups]
+    claimed = {argument for own, _ in datasets for argument in own}
+    unclaimed = [each for each in patterns if each not in claimed and not _is_folder(each, patterns)]
     for product in [*left_out, *(each for each in products if not _has_channels(each))]:
-        if unclaimed := [each for each in _arguments_of([product]) if not _is_folder(each, patterns)]:
+        if not set(_arguments_of([product])).isdisjoint([*claimed, *unclaimed]):
             if not datasets:
                 raise DataError(_why_left_out(product))
             warn(f"{_why_left_out(product).splitlines()[0]} It is left out of the config.")
-            datasets[0][0].extend(unclaimed)
-    # An argument that only repeats the files of earlier ones is taken care of.
-    used = {each.argument for each in files.values()}
-    repeats = [each for each in patterns if each not in used and not _is_folder(each, patterns)]
-    if datasets:
-        datasets[0][0].extend(repeats)
+    if datasets:  # The arguments that were left out, or that repeat others' files, are for no other kind either.
+        datasets[0][0].extend(unclaimed)
     return datasets
 
 

@@ -32,7 +32,7 @@ def group_products(products: Sequence[Product]) -> tuple[list[list[Product]], li
             groups.append([product])
         else:
             host.append(product)
-    left_out = []
+    left_out: list[Product] = []
     for product in (each for each in products if each not in leading):
         usable = product.role or product.is_dated
         host = _host_for(product, groups) if usable else None

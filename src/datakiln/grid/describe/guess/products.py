@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from datakiln.grid.describe.guess.regions import Region, spacing_of_places
 from datakiln.grid.format import HOURS_IN_STEP, TimeStep
 from datakiln.grid.sources.contents import Places, RecordTimes, RectilinearGrid, ScatteredPoints, Variable
 from datakiln.grid.sources.names import folded
-from datakiln.grid.sources.settings import TimeRole
 from datakiln.grid.timeline import DAY, HOUR, Integers, Timeline, seconds_of
 
 STEP_SECONDS: dict[TimeStep, float] = {
@@ -34,7 +34,7 @@ class Product:
     files: tuple[FileOutline, ...]
     pattern: Path | None = None
     """A path with placeholders, if the files are dated by their names."""
-    role: TimeRole | None = None
+    role: Literal["static", "climatology"] | None = None
     """`static` or `climatology`, where the records are not to be taken by their dates."""
 
     @cached_property

@@ -63,7 +63,9 @@ def guess_mask(sources: Mapping[str, Product], channels: Mapping[str, tuple[str,
     """
     labels = sources[channels[target][0]]
     if not labels.is_points:
-        return target if _sea_of(labels, channels[target][1]) is not None else None
+        variable = channels[target][1]
+        is_aloft = any("lev" in name and len(values) > 1 for name, values in variable.levels.items())
+        return None if is_aloft or _sea_of(labels, variable) is None else target
     first_of_each = {source: channel for channel, (source, _) in reversed(list(channels.items()))}
     candidates = [channel for channel in channels if channel in first_of_each.values()]
     for channel in sorted(candidates, key=lambda each: not _SEA_NAMES.search(each)):

@@ -42,9 +42,6 @@ _FOLLOWING_NAMES = {
 class ConversionNotes:
     """What converting a file to Arrow found out, besides its values."""
 
-    coordinates: dict[str, str] | None = None
-    """Set where the conversion named them itself."""
-    calendar: str = "standard"
     units: dict[str, str] = field(default_factory=dict)
     """Each column's unit, where the file states one apart from the name."""
     texts: list[str] = field(default_factory=list)
@@ -78,7 +75,7 @@ class TableColumns:
         with prefixed(file):
             if twice := [name for name, count in Counter(self.names).items() if name and count > 1]:
                 raise DataError(f"two columns are named `{twice[0]}`.\nRename or remove one.")
-            self.coordinates = notes.coordinates or find_table_coordinates(self.names, chosen)
+            self.coordinates = find_table_coordinates(self.names, chosen)
         named = list(self.coordinates.values())
         for name in named:
             self.check(name)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import feather, parquet
 
 from datakiln.core.disk import require_space
-from datakiln.core.errors import warn
+from datakiln.core.errors import DataError, warn
 from datakiln.core.progress import Progress
 from datakiln.core.sources import Source
 from datakiln.grid.sources.files import format_of
@@ -37,7 +37,7 @@ def convert_file(
     path: Path, coordinates: Mapping[str, str], notes: ConversionNotes, arrow: Path, progress: Progress | None = None
 ) -> None:
     """Write one table to the Arrow file `arrow`, and what that finds out about it to `notes`."""
-    batches = source_batches(path, coordinates, notes)
+    batches = _source_batches(path, coordinates, notes)
     first = next(batches)
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with arrow.open("wb") as file, pa.ipc.new_file(file, first.schema, options=options) as writer:
@@ -48,21 +48,19 @@ def convert_file(
                 progress.advance(batch.num_rows)
 
 
-def source_batches(path: Path, coordinates: Mapping[str, str], notes: ConversionNotes) -> Iterator[pa.RecordBatch]:
+def _source_batches(path: Path, coordinates: Mapping[str, str], notes: ConversionNotes) -> Iterator[pa.RecordBatch]:
     """Yield a file's rows in at least one batch, which may be empty."""
     match format_of(path):
         case "csv":
             return csv_batches(path, coordinates, notes)
-        case "netcdf":
-            from datakiln.grid.sources.tables.netcdf import netcdf_batches
-
-            return netcdf_batches(path, coordinates, notes, False)
         case "parquet":
             return _parquet_batches(path)
         case "feather1":
             return _feather_1_batches(path)
-        case _:
+        case "arrow_stream":
             return _stream_batches(path)
+        case _:
+            raise DataError(f"{path} is no table.\nName it as the `source` of a dataset in a config.")
 
 
 def _parquet_batches(path: Path) -> Iterator[pa.RecordBatch]:

@@ -37,9 +37,10 @@ _ISO_ZONE = r"(:\d\d|\.\d+) ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
 
 def iso_timestamps(texts: pa.Array) -> pa.Array | None:
     """Return the local timestamps if Arrow reads every text as ISO 8601, as it does for most files; else None."""
-    for spelled in (lambda: texts, lambda: pc.replace_substring_regex(texts, _ISO_ZONE, r"\1")):
-        with suppress(pa.ArrowInvalid):
-            return spelled().cast(pa.timestamp("us"))
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(pa.timestamp("us"))
+    with suppress(pa.ArrowInvalid):
+        return pc.replace_substring_regex(texts, _ISO_ZONE, r"\1").cast(pa.timestamp("us"))
     return None
 
 

@@ -65,7 +65,7 @@ class RecordMaps:
         maps: NDArray[Any] = self._placed[layer][1][position]
         if len(maps) == 1:
             return np.asarray(maps[0])
-        first, second = is_observed(maps)
+        first, second = is_observed(maps[0]), is_observed(maps[1])
         if (differing := first & second & (maps[0] != maps[1])).any():
             raise self._repeated(record, int(np.argmax(differing)), "Give each meridian in one convention only.")
         return np.where(first, maps[0], maps[1])

@@ -95,7 +95,7 @@ class RowBatch:
         if pa.types.is_date(stamps.type):
             stamps = stamps.cast(pa.timestamp("s"))
         hour, minute, second = (as_floats(part(stamps)) for part in (pc.hour, pc.minute, pc.second))
-        return HOUR * hour + 60 * minute + second
+        return np.asarray(HOUR * hour + 60 * minute + second)
 
     def error(self, row: Any, problem: str) -> DataError:
         """Return an error that names the file and the row, which is counted within this batch."""

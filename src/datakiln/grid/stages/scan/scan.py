@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.core.errors import DataError, prefixed, warn
+from datakiln.core.errors import prefixed, warn
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
@@ -52,7 +52,7 @@ def scan_table(table: SourceTable, options: ScanOptions, *, threads: int) -> Gri
     """Return the table with its axes and the steps in each batch. Only coordinates are read."""
     for part in table.parts:
         part.columns.require_places()
-    timeline = _timeline(table, options)
+    timeline = Timeline(options.time_step)
     contents, tallies = _scan_files(table, timeline, threads)
     if not options.as_found and (meridian := repeated_meridian(table, contents, _merged(tallies), timeline)):
         table.leave_out_meridian(meridian)
@@ -95,15 +95,6 @@ def _in_both_conventions(longitudes: Tally) -> bool:
     """Say whether there are both negative longitudes and some above 180."""
     values = longitudes.values
     return bool(values[0] < -SNAP and ((values > 180 + SNAP) & (values <= 360)).any())
-
-
-def _timeline(table: SourceTable, options: ScanOptions) -> Timeline:
-    """Calendars differ only in their days."""
-    calendars = {part.columns.notes.calendar: part.source.path for part in table.parts}
-    if options.time_step == "day" and len(calendars) > 1:
-        listed = " and ".join(f"{path} has the calendar {name}" for name, path in calendars.items())
-        raise DataError(f"{listed}.\nConvert them to one, for example with xarray's `convert_calendar`.")
-    return Timeline(options.time_step, next(iter(calendars)) if options.time_step == "day" else "standard")
 
 
 def _scan_files(
