@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from datakiln.grid.sources.tables import layout
-from tests.grid.tables import assert_close, plain_cube, table_of
+from tests.grid.tables import plain_cube, table_of
+from tests.grid.tabular.files import assert_close, save
 
 TABLE = table_of().round(3)
 CLEAN = plain_cube(TABLE, ("2000-01", "2001-12"))
@@ -35,13 +36,6 @@ def as_source(**settings):
 def feather_bytes(table):
     table.to_feather(buffer := io.BytesIO())
     return buffer.getvalue()
-
-
-def save(sea, content, name="t.csv"):
-    if isinstance(content, pd.DataFrame):
-        content = content.to_csv(index=False)
-    (sea.project.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return name
 
 
 class Case(NamedTuple):

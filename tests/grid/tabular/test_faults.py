@@ -10,7 +10,8 @@ from pyarrow import feather, parquet
 
 from datakiln.grid.describe import inspection
 from datakiln.grid.sources.snapping import Tally
-from tests.grid.tables import assert_close, plain_cube, table_of
+from tests.grid.tables import plain_cube, table_of
+from tests.grid.tabular.files import assert_close, save
 
 TABLE = table_of().round(3)
 CLEAN = plain_cube(TABLE, ("2000-01", "2001-12"))
@@ -26,11 +27,6 @@ def naming(request):
 
 def dated(times):
     return TABLE.drop(columns=["year", "month"]).assign(time=times)
-
-
-def save(sea, content, name="t.csv"):
-    (sea.project.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return name
 
 
 def with_a_changed_digit(text):
@@ -58,6 +54,7 @@ TEXTS = {
     "three line ends": "".join(line + ("\n", "\r\n", "\r")[number % 3] for number, line in enumerate(LINES)),
     "gzip files joined": gzip.compress(TEXT[:5000].encode()) + gzip.compress(TEXT[5000:].encode()),
     "a note over two lines": TABLE.assign(note='one,\n"two"').to_csv(index=False),
+    "names that begin as comments do": TABLE.assign(station="#12").set_index("station").to_csv(),
     "rows that end in a separator": LINES[0] + "\n" + ",\n".join(LINES[1:]) + ",\n",
     "a header that ends in one": TEXT.replace("\n", ",\n", 1),
     "aligned columns": TABLE.to_string(index=False),
@@ -67,8 +64,8 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("name", TEXTS)
-def test_text_that_changes_its_habits_gives_the_clean_cube(sea, naming, name):
-    assert_close(sea.build(**naming(save(sea, TEXTS[name]))).cube(), CLEAN)
+def test_text_that_changes_its_habits_gives_the_clean_cube(sea, name):
+    assert_close(sea.build(save(sea, TEXTS[name])).cube(), CLEAN)
 
 
 @pytest.mark.parametrize("late", ['"a, b"', '"a ""b"""', '"a\nb"'])
@@ -112,6 +109,8 @@ def test_an_arrow_stream_is_read_unless_it_is_cut_short(sea, naming, name, compr
     with pa.ipc.new_stream(path, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
         writer.write_table(table, max_chunksize=100)
     assert_close(sea.build(**naming(name)).cube(), CLEAN)
+    path.write_bytes(path.read_bytes()[:-8])
+    assert "Check that its writer finished" in sea.build(**naming(name)).warnings
     path.write_bytes(path.read_bytes()[:-100])
     assert "cut short" in sea.refusal(**naming(name))
 

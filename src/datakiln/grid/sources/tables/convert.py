@@ -87,6 +87,8 @@ def _stream_batches(path: Path) -> Iterator[pa.RecordBatch]:
     with reading(path, "an Arrow stream"), pa.OSFile(bytes(path)) as handle:
         reader = pa.ipc.open_stream(handle)
         yield from _plain(reader.schema, iter(reader))
+        if handle.read_at(4, handle.size() - 4) != bytes(4):
+            warn(f"{path.name} lacks the mark that ends an Arrow stream. Check that its writer finished.")
 
 
 def _plain(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -116,7 +116,7 @@ def _text_batches(path: Path, header: Header, offset: int) -> Iterator[pa.Record
     """Yield the rows from the byte `offset` on, joining Arrow's small batches into ones of the usual size."""
     waiting = [_no_rows(header)]
     for batch in _parsed_blocks(path, header, offset):
-        waiting.append(_without_empty_rows(batch, header))
+        waiting.append(_without_empty_rows(_without_remarks(batch, header), header))
         if sum(each.num_rows for each in waiting) >= batch_rows(header.fields):
             yield pa.concat_batches(waiting)
             waiting = [_no_rows(header)]
@@ -162,6 +162,21 @@ def _split_at_blanks(lines: pa.Array, header: Header) -> pa.RecordBatch:
         raise _uneven_row(uneven[0].as_py(), header)
     columns = [pc.list_element(fields, number) for number in range(header.fields)]
     return pa.record_batch(columns, [str(number) for number in range(header.fields)])
+
+
+def _without_remarks(batch: pa.RecordBatch, header: Header) -> pa.RecordBatch:
+    """Drop the comments that happen to have as many fields as a row, and the headers of files that were joined."""
+    position = min(map(header.names.index, header.coordinates.values()))
+    name, coordinate = header.names[position], batch[position]
+    remarks = pc.equal(coordinate, name)
+    if unit := header.units.get(name):
+        remarks = pc.or_(remarks, pc.equal(coordinate, unit))
+    if pc.starts_with(batch[0], "#").true_count or pc.starts_with(batch[0], "%").true_count:
+        comments = pc.match_substring_regex(batch[0], r"^(%|#([\s\d]|$))")
+        # A first column of text may hold a name such as `#12`. Such a row has its coordinates.
+        is_data = pc.match_substring_regex(coordinate, r"^\s*[-+.]?\d")
+        remarks = pc.or_(remarks, pc.and_not(comments, is_data))
+    return batch.filter(pc.invert(remarks)) if remarks.true_count else batch
 
 
 def _without_empty_rows(batch: pa.RecordBatch, header: Header) -> pa.RecordBatch:
