@@ -3,6 +3,7 @@
 Snakemake shows an exception from any of these with a traceback, so they end the run with the bare message instead.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from datakiln.pipeline.config.validation import validate_config
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.plans import make_plans
 from datakiln.pipeline.run.commands import entry_command, publish_command, select_command, stage_command
-from datakiln.pipeline.run.console import exit_on_error
+from datakiln.pipeline.run.console import exit_on_error, skip_final_collection
 from datakiln.pipeline.run.job_files import StageJob, read_job_file
 from datakiln.pipeline.snakemake import SnakemakeRun
 from datakiln.pipeline.store.datasets import DatasetStore
@@ -49,6 +50,8 @@ class Wiring:
     def __init__(self, config: Mapping[str, Any], workflow: object, verbatim: Callable[[str], str]) -> None:
         """`verbatim` is Snakemake's `local`. It marks a path as final, so that no module prefixes it a second time."""
         disable_hdf5_locks()
+        skip_final_collection()
+        gc.freeze()  # Planning makes many objects, and each collection would go through all of Snakemake's too.
         self._snakemake, self._verbatim = SnakemakeRun(workflow), verbatim
         given = validate_config(gather_config(self._snakemake.config_files, config))
         self._config = replace(given, output_dir=self._snakemake.with_module_prefix(given.output_dir))

@@ -1,6 +1,8 @@
 """The command line of a job's process, and what it says: messages to the terminal, and more to its log."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import re
@@ -28,6 +30,7 @@ def job_process() -> Iterator[tuple[DatasetStore, argparse.Namespace]]:
     file: Path = arguments.file
     store, error_file = DatasetStore(file.parents[2], file.parent.name), file.with_suffix(".error")
     disable_hdf5_locks()
+    skip_final_collection()
     speaker = f"{store.dataset} {Entry(file.with_suffix('')).label}".strip()
     with _logging_to(arguments.log, None if arguments.quiet else speaker):
         if arguments.attempt > 1 and (failure := Failure.read(error_file)) and failure.lasting:
@@ -58,6 +61,11 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(os_error_text(error))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+def skip_final_collection() -> None:
+    """Spare the process Python's last search for garbage, which is a tenth of the time of a short job or run."""
+    atexit.register(gc.freeze)
 
 
 def latest_progress(log: Path) -> str:
