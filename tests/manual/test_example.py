@@ -7,18 +7,22 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import xarray as xr
 import yaml
 
+from datakiln.grid import Normalizer
 from datakiln.pipeline.config.validation import validate_config
-from tests.project import REPOSITORY, Project
+from tests.project import EXAMPLE, REPOSITORY, Project
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+TESTED_WITH_THEIR_OWN_DATA = ("archive.md", "grid-files.md", "simulations.md")
 
 
-def blocks(language):
+def blocks(language, pages=PAGES):
     return [
-        text for page in PAGES for text in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+        text for page in pages for text in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     ]
 
 
@@ -31,23 +35,58 @@ def example(tmp_path_factory):
     return project
 
 
-def test_a_run_ends_with_a_summary_and_a_second_has_nothing_to_do(example):
+def test_a_run_reads_as_a_few_lines_without_a_hash_and_a_second_has_nothing_to_do(example):
     assert re.search(
         r"sst: 9 stages built, 0 reused\. 14 files, .*\n  report: results/sst/report\.html", example.output
     )
+    assert len(example.output.splitlines()) <= 40
+    assert not re.search("[0-9a-f]{16}", example.output)
     assert "Nothing to be done" in example.snakemake().stdout
 
 
+def test_the_example_stays_under_three_megabytes():
+    assert sum(path.stat().st_size for path in EXAMPLE.rglob("*") if path.is_file()) < 3e6
+
+
+def test_the_examples_raw_files_give_the_index_and_the_mean_temperature_that_xarray_does(example):
+    cube = np.load(example.results / "pacific" / "preprocessed_test_2010_2010_pacific.npy")
+    normalizer, months = Normalizer.load(example.results / "pacific"), slice("2009-07", "2010-09")
+    index = xr.load_dataset(EXAMPLE / "downloads" / "SOI_Darwin.nc").SOI_Darwin.sel(time=months)
+    np.testing.assert_allclose(normalizer.inverse("soi", cube[4, 100, :, -2]), index, atol=1e-5)
+    ostia = xr.load_dataset(EXAMPLE / "downloads" / "ostia_monthly.nc").surface_temperature
+    east = ostia.sel(time=months, latitude=slice(-4, 4), longitude=slice(190, 240)).mean(("latitude", "longitude"))
+    np.testing.assert_allclose(normalizer.inverse("sst", cube[:, 70:120, :, -1]).mean(axis=(0, 1)), east, atol=0.05)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/downloads.md"])
+def test_the_opening_config_is_the_examples(page):
+    shown = yaml.safe_load(blocks("yaml", [REPOSITORY / page])[0])["datasets"]
+    assert shown == {"pacific": yaml.safe_load((REPOSITORY / "config/config.yaml").read_text())["datasets"]["pacific"]}
+
+
+def test_the_readmes_loader_runs_as_a_script_whose_workers_start_afresh(example):
+    [program] = blocks("python", [REPOSITORY / "README.md"])
+    start = 'import multiprocessing\nmultiprocessing.set_start_method("forkserver", force=True)\n'
+    (example.folder / "train.py").write_text(start + program)
+    output = example.run([sys.executable, "-W", "ignore", "train.py"]).stdout
+    assert "torch.Size([128, 8, 8, 6, 6]) torch.Size([128, 8, 8, 1, 1])" in output
+
+
 def test_the_manuals_python_runs(example):
-    programs = blocks("python")
+    programs = blocks("python", [page for page in PAGES if page.name not in TESTED_WITH_THEIR_OWN_DATA])
     assert len(programs) >= 6
     example.run([sys.executable, "-c", "import sys\nfor text in sys.argv[1:]: exec(text, {})", *programs])
 
 
-def test_the_manuals_archive_commands_run(example):
-    [commands] = (text for text in blocks("sh") if text.startswith("datakiln archive"))
-    for line in commands.splitlines():
-        assert example.datakiln(*line.split()[1:])
+def test_every_link_of_the_manual_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*PAGES, REPOSITORY / "config" / "README.md"]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor and target.exists() else []
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            broken += [f"{page.name}: {path}#{anchor}"] * (not target.exists() or anchor not in ("", *anchors))
+    assert broken == []
 
 
 def test_the_manuals_configs_are_valid():
@@ -65,7 +104,7 @@ def test_the_forecast_beats_persistence(example):
 def test_snakemakes_own_report_holds_each_datasets(example):
     example.snakemake("--report", "all.html")
     page = (example.folder / "all.html").read_text()
-    assert [name for name in ("flow", "sst", "shapes") if f"results/{name}/report.html" not in page] == []
+    assert [name for name in ("pacific", "flow", "sst", "shapes") if f"results/{name}/report.html" not in page] == []
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -88,4 +127,4 @@ def test_reports_load_in_a_browser_with_every_picture_and_no_sideways_scrolling(
     page = subprocess.run(
         ["chromium", *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
     )
-    assert "flow=true,shapes=true,sst=true" in html.unescape(page.stdout), page.stderr
+    assert "flow=true,pacific=true,shapes=true,sst=true" in html.unescape(page.stdout), page.stderr
