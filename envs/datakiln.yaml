@@ -7,7 +7,7 @@ dependencies:
   - python=3.12
   - cftime>=1.6.2
   - crc32c>=2.7
-  - fsspec>=2024.6
+  - fsspec>=2024.10
   - h5py>=3.12.1
   - iopath>=0.1.9
   - jinja2>=3.1
