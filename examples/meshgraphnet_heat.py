@@ -18,7 +18,7 @@ from datakiln import SNAKEFILE
 from datakiln.mesh import FrameDataset, Normalizer, Trajectories, collate, write_xdmf
 
 RUNS, FRAMES, SIDE = 20, 16, 12
-EPOCHS, WIDTH, NOISE = 8, 32, 0.002
+EPOCHS, WIDTH, NOISE = 4, 32, 0.002
 
 CONFIG = """\
 datasets:
@@ -111,8 +111,8 @@ def main(folder: Path) -> None:
     for run in range(RUNS):
         simulate(folder / "runs" / f"plate_{run}", seed=run)
     (folder / "heat.yaml").write_text(CONFIG)
-    build = ["-m", "snakemake", "--snakefile", SNAKEFILE, "--configfile", "heat.yaml", "--cores", "2"]
-    subprocess.run([sys.executable, *build], cwd=folder, check=True)
+    workflow = ["--snakefile", SNAKEFILE, "--configfile", "heat.yaml", "--cores", "2", "--quiet", "all"]
+    subprocess.run([sys.executable, "-m", "snakemake", *workflow], cwd=folder, check=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)  # Graphs this small gain nothing from more.
     roll_out(train(folder / "results" / "heat"), folder / "results" / "heat", folder / "rollout.xdmf")

@@ -46,7 +46,11 @@ def scaled(*factors):
 )
 def test_a_run_that_looks_wrong_is_kept_and_warned_of(project, values, times, warning):
     with_good_runs(project, values, times)
-    assert len(Trajectories(build(project, RUNS), "train")) == 3
+    *_, run = Trajectories(build(project, RUNS), "train")
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(
+            np.dstack([run["U"], run["p"]]), np.dstack([values, -values[..., :1]]).astype("f4")
+        )
     [found] = project.warnings("a")
     assert found.startswith(f"run c/case.pvd {warning}")
 
@@ -113,6 +117,13 @@ def test_a_file_that_was_cut_short_is_refused(project, name, file, share):
     path = project.folder / "run" / file
     os.truncate(path, int(path.stat().st_size * share))
     assert_refused(project, f"run {source.name}: .*{re.escape(file)}.*\n.", source)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.98])
+def test_an_openfoam_field_that_was_cut_short_is_refused(project, share):
+    case = solvers.write_openfoam(project.folder / "run")
+    os.truncate(case.parent / "0.5/U", int((case.parent / "0.5/U").stat().st_size * share))
+    assert_refused(project, r"run case\.foam: .*at time 0\.5.*U", case)
 
 
 def test_a_frame_that_an_xdmf_names_and_its_arrays_lack_is_refused(project):

@@ -51,9 +51,10 @@ def format_of(file: Path) -> RunFormat | None:
 def files_behind(entry: Path, run_format: RunFormat) -> Iterator[Path]:
     """Yield every file that reading the run depends on. Refuses a run that names a file that is not there."""
     if run_format == "openfoam":
-        yield from _openfoam_files(openfoam_case(entry))
+        yield from _openfoam_files(_openfoam_case(entry))
     elif run_format == "ensight":
-        yield from _ensight_files(entry)
+        yield entry
+        yield from (file for _, files in ensight_file_sets(entry) for file in files)
     elif run_format == "series":
         for frame in numbered_frames(entry):
             yield from _with_references(frame.parts[0][1])
@@ -124,7 +125,19 @@ def numbered_frames(folder: Path) -> list[FrameFiles]:
     return [FrameFiles([("", folder / name)], number=number) for number, name in numbered]
 
 
-def openfoam_case(entry: Path) -> Path:
+def ensight_file_sets(case: Path) -> Iterator[tuple[str, list[Path]]]:
+    """Yield the key of each line of a case file, such as `model`, with the files that a word on it names."""
+    with case.open(encoding="utf-8", errors="surrogateescape") as lines:
+        entries = [line.split(":", 1) for line in lines if ":" in line and not line.startswith("#")]
+    for key, value in entries:
+        for word in re.findall(r'"[^"]+"|\S+', value):
+            pattern = "[0-9]".join(map(glob.escape, word.strip('"').split("*")))  # A `*` is a digit of a step.
+            matches = (case.parent / name for name in sorted(glob.glob(pattern, root_dir=case.parent)))
+            if files := list(filter(Path.is_file, matches)):
+                yield key.strip().lower(), files
+
+
+def _openfoam_case(entry: Path) -> Path:
     """Return the folder of the case whose .foam file or controlDict is `entry`."""
     return entry.parent.parent if entry.name == "controlDict" else entry.parent
 
@@ -179,16 +192,6 @@ def _xdmf_references(file: Path, seen: set[Path]) -> Iterator[Path]:
             seen.add(path.resolve())
             yield path
             yield from _xdmf_references(path, seen)
-
-
-def _ensight_files(case: Path) -> Iterator[Path]:
-    """Take each word of the case file that names files, in which `*` is a digit of a step's number."""
-    yield case
-    with case.open(encoding="utf-8", errors="surrogateescape") as lines:
-        values = [line.partition(":")[2] for line in lines if not line.startswith("#")]
-    for word in {word.strip('"') for value in values for word in re.findall(r'"[^"]+"|\S+', value)}:
-        pattern = "[0-9]".join(map(glob.escape, word.split("*")))
-        yield from filter(Path.is_file, (case.parent / name for name in glob.glob(pattern, root_dir=case.parent)))
 
 
 def _openfoam_files(case: Path) -> Iterator[Path]:

@@ -16,6 +16,7 @@ from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.mesh.sources.runs.blocks import Block, CellCache, SourceFrame
+from datakiln.mesh.sources.runs.formats.ensight import check_variable_files
 from datakiln.mesh.sources.runs.formats.vtk_blocks import blocks_of, stated_time
 from datakiln.mesh.sources.runs.listing import PIECEWISE_SUFFIXES, FrameFiles, RunFormat, pieces_of
 
@@ -54,6 +55,8 @@ def read_frame_files(frames: Iterable[FrameFiles]) -> Iterator[SourceFrame]:
 
 def read_time_steps(file: Path, run_format: RunFormat) -> Iterator[SourceFrame]:
     """Yield the frames of a VTKHDF file, an EnSight case or an OpenFOAM case."""
+    if run_format == "ensight":
+        check_variable_files(file)
     reader, cache = _new_reader(run_format), CellCache()
     with _failing_on_errors(file):
         (reader.SetCaseFileName if run_format == "ensight" else reader.SetFileName)(str(file.absolute()))
@@ -108,7 +111,9 @@ def _failing_on_errors(place: object) -> Iterator[None]:
     # A message is a line that names VTK's own source file, and then the text, after the reader's class and address.
     messages = re.split(r"^(ERROR|Warning|Generic Warning): In .*\n", _text_of(window), flags=re.MULTILINE)
     for level, text in zip(messages[1::2], messages[2::2], strict=True):
-        if level == "ERROR" or re.search("error|size mismatch|unexpected", text, re.IGNORECASE):
+        failed = level == "ERROR" or re.search("error|size mismatch|unexpected", text, re.IGNORECASE)
+        # An information key is a note beside an array, such as its range, which VTK cannot read back if it is NaN.
+        if failed and "InformationKey" not in text:
             reason = " ".join(re.sub(r"^\w+ \(0x\w+\): ", "", text).split())[:300].rstrip(".!")
             raise DataError(f"{place} cannot be read: {reason}.\nWrite or copy it again, or leave the run out.")
 
