@@ -80,7 +80,6 @@ class BlockPlanner:
             split,
             needs=self._loads.needs(steps),
             reads=self._loads.reads(steps),
-            libraries=("numexpr",) if self._normalizer.needs_blocks else (),
             cost=lambda work: Cost.of(memory=climatologies + per_thread * work.threads, traffic=12 * math.prod(shape)),
         )
 

@@ -84,10 +84,10 @@ class Bands:
             self._filled[kind] += counts
         if (earlier + counts > self._capacity).any():
             raise DuplicateRowError
-        ends = np.cumsum(counts)
+        ends, row_bytes = np.cumsum(counts), 4 * len(columns)
         for each in np.flatnonzero(counts).tolist():
             piece = rows[ends[each] - counts[each] : ends[each]]
-            write_at(self._descriptor, piece.data, self._offset_of(kind, each) + int(earlier[each]) * rows.strides[0])
+            write_at(self._descriptor, piece.data, self._offset_of(kind, each) + int(earlier[each]) * row_bytes)
 
     def rows(self, band: int) -> Iterator[BandRows]:
         """Yield the band's rows of each kind."""
