@@ -55,7 +55,7 @@ class Kiln:
             dataset.to_netcdf(self.file)
         source = {} if "sources" in settings else {"source": "a.nc"}
         self.project.configure(sea={**SETTINGS, "norm_columns": [], **source, **settings})
-        self.project.build(1)
+        self.stages_run = self.project.build(1)
         return self
 
     def build_with(self, dataset=None, path="a.nc", dataset_settings=None, **source):

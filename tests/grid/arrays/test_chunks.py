@@ -8,12 +8,13 @@ import tracemalloc
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 
-from datakiln.grid.sources.arrays import chunks, file
+from datakiln.grid.sources.arrays import chunks, file, layout
 from datakiln.grid.sources.arrays.formats import deflated_chunks
 from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
-from tests.grid.arrays.field import field
+from tests.grid.arrays.field import field, right_values
 
 SHAPE = {"time": 60, "depth": 2, "lat": 90, "lon": 200}
 VALUES = np.random.default_rng(0).integers(-3000, 3000, list(SHAPE.values()), np.int16)
@@ -67,6 +68,15 @@ def test_a_chunk_that_was_never_written_is_missing(tmp_path):
     assert_reads_right(path, range(10))
     with open_source(path, ReadOptions()) as source:
         assert not source.read(LAYERS[0], 10).observed.any()
+
+
+@pytest.mark.parametrize(("months_in_a_chunk", "jobs"), [(12, 4), (48, 1)])
+def test_years_that_share_their_chunks_are_loaded_by_one_job(kiln, monkeypatch, months_in_a_chunk, jobs):
+    monkeypatch.setattr(layout, "FEW_VALUES", 0)
+    dataset = field(pd.date_range("2000-01-01", periods=48, freq="MS"))
+    dataset.to_netcdf(kiln.file, encoding={"v": {"zlib": True, "chunksizes": (months_in_a_chunk, 2, 2)}})
+    kiln.build().assert_right("2000-01", right_values(48))
+    assert sum("load" in stage for stage in kiln.stages_run) == jobs
 
 
 def test_a_damaged_chunk_is_named(kiln):

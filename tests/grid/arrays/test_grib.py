@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from datakiln.grid.sources import files
+from datakiln.grid.sources.arrays.formats import grib
 from datakiln.grid.sources.source_file import ReadOptions, open_source
 from datakiln.grid.timeline import moment_text
 from tests.grid.arrays.field import DAYS, MONTHS, right_values
@@ -126,6 +127,15 @@ def test_spherical_harmonics_are_named(kiln):
     assert "spherical harmonics" in kiln.refusal(source=write(kiln, [spectral]))
     gridded = [message(2, month, RIGHT[step], shortName="v") for step, month in enumerate(MONTHS[:2])]
     kiln.build(source=write(kiln, [spectral, *gridded])).assert_right(expected=RIGHT[:2])
+
+
+def test_a_grid_that_cannot_be_placed_or_is_too_large_builds_once_downloaded_as_another(kiln, monkeypatch):
+    monkeypatch.setattr(grib, "MAX_MESSAGE_POINTS", 24)
+    large = eccodes.codes_get_message(eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2"))
+    assert "past the limit of 24" in kiln.refusal(source=write(kiln, [large]))
+    assert "cannot place its grid" in kiln.refusal(source=write(kiln, [message(2, MONTHS[0], RIGHT[0], Nj=3)]))
+    path = write(kiln, (message(2, month, RIGHT[step], shortName="v") for step, month in enumerate(MONTHS[:2])))
+    kiln.build(source=path).assert_right(expected=RIGHT[:2])
 
 
 def test_a_missing_extra_is_named_before_any_job(kiln, monkeypatch):

@@ -55,6 +55,16 @@ def test_the_samples_of_a_ragged_profile_take_the_time_of_the_profile_and_the_pl
     kiln.assert_right(expected=[[[np.nan, 1], [10, np.nan]], [[np.nan, 2], [np.nan, np.nan]]])
 
 
+def test_variables_at_different_points_need_a_source_each(kiln):
+    other = xr.Dataset({"w": ("cast", [7.0]), "cast_time": ("cast", [3.0], TIME | {"standard_name": "time"})})
+    other = other.assign(y=("cast", [5.0], {"units": "degrees_north"}), x=("cast", [5.0], {"units": "degrees_east"}))
+    source = {"path": "a.nc", "points": True}
+    both = {"sources": {"both": source | {"variables": ["w", "v"]}}, **GRID}
+    assert "a source of its own" in kiln.refusal(observations("contiguous").merge(other), **both)
+    kiln.build(sources={name: source | {"variables": [name]} for name in "wv"}, **GRID)
+    assert (kiln.channel(-2)[0, 0, 0], kiln.channel()[0, 0, 1]) == (7, 1)
+
+
 def test_a_variable_with_times_and_no_places_is_a_series(kiln):
     field().to_netcdf(kiln.file)
     index = xr.Dataset({"index": ("t", np.arange(24.0))}, {"t": ("t", days_since_2001(MONTHS), TIME)})

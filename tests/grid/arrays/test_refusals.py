@@ -90,6 +90,8 @@ def test_a_section_and_a_file_without_variables_can_be_left_out(kiln):
     field().to_netcdf(kiln.file)
     field().isel(time=0, drop=True).rename(lon="depth").to_netcdf(kiln.folder / "b.nc")
     assert "b.nc: `v` lies along `lat` and `depth`, so it has latitudes alone" in kiln.refusal(source="*.nc")
+    field().expand_dims(depth=[]).to_netcdf(kiln.folder / "b.nc")
+    assert "b.nc: `v` holds no values, as `depth` has length 0" in kiln.refusal(source="*.nc")
     field().drop_vars("v").to_netcdf(kiln.folder / "b.nc")
     assert "b.nc: it has no variable of numbers" in kiln.refusal(source="*.nc")
     kiln.build().assert_right()

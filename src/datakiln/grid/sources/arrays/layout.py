@@ -24,9 +24,12 @@ from datakiln.grid.sources.arrays.times.records import (
     unlabelled_times,
 )
 from datakiln.grid.sources.contents import FileContents, RecordTimes, Variable, VariableGroup
+from datakiln.grid.timeline import DAY
 
 MAX_LEVELS = 100_000
 """The values of a longer dimension are not listed: it is no axis to select along."""
+FEW_VALUES = 10_000_000
+"""A variable of this size is decoded in less time than it takes to start a job."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,11 @@ class FileLayout:
         for name, layout in self.layouts.items():
             members.setdefault(layout, []).append(self._variable(self.roles.arrays[name], layout))
         groups = [self._group(layout, tuple(variables)) for layout, variables in members.items()]
+        has_long_chunks = any(self._has_long_chunks(*each) for each in zip(members, groups, strict=True))
         groups.sort(key=lambda group: group.places is None)
         if unreadable := [Variable(name, problem=f"{file_name}: {text}") for name, text in self.problems.items()]:
             groups.append(VariableGroup(tuple(unreadable), None, None))
-        return FileContents(tuple(groups), self._coordinate_names())
+        return FileContents(tuple(groups), self._coordinate_names(), has_long_chunks)
 
     def merged_dimension(self, array: StoredArray, layout: RecordLayout) -> str | None:
         """Return the dimension, such as ERA5's `expver`, whose slices each hold other records of one variable.
@@ -85,6 +89,19 @@ class FileLayout:
             # Many records may be averaged into one step, so only their total size can be judged here.
             check_size(rows, columns, 1, math.prod(self.roles.sizes[name] for name in layout.time_dimensions))
         return VariableGroup(variables, layout.maps.grid, self._times(layout))
+
+    def _has_long_chunks(self, layout: RecordLayout | PointLayout, group: VariableGroup) -> bool:
+        """Return whether the chunks of a large variable each hold more than two years."""
+        stamps = group.times.stamps if group.times else ()
+        if isinstance(layout, PointLayout) or len(layout.time_dimensions) != 1 or len(stamps) < 2:
+            return False
+        spacing = (max(stamps) - min(stamps)) / (len(stamps) - 1)
+        for array in (self.roles.arrays[variable.name] for variable in group.variables):
+            chunks = dict(zip(array.dimensions, array.chunk_shape() or (), strict=False))
+            records = min(chunks.get(layout.time_dimensions[0], 1), len(stamps))
+            if (records - 1) * spacing > 2 * 366 * DAY and math.prod(array.shape) > FEW_VALUES:
+                return True
+        return False
 
     def _times(self, layout: RecordLayout) -> RecordTimes | None:
         if layout.time and layout.lead_dimension:
@@ -170,6 +187,7 @@ class _LayoutFinder:
         if places and maps is None:
             time = find_time(roles, array, own | set(owners))
             used = {owners.get(name, name) for name in (*places.dimensions, *(time.dimensions if time else ()))}
+            _check_levels(array, [name for name in array.dimensions if name not in used])
             return PointLayout(
                 roles, self._links, tuple(name for name in array.dimensions if name in used), places, time
             )
@@ -179,6 +197,7 @@ class _LayoutFinder:
         time = find_time(roles, array, others)
         lead = lead_time_dimension(roles, time) if time else None
         time_dimensions = tuple(name for name in time.dimensions if name != lead) if time else self._unlabelled(others)
+        _check_levels(array, [name for name in others if name not in time_dimensions])
         if places is None:
             spread = [name for name in others if name not in time_dimensions and array.sizes[name] > 1]
             horizontal = [name for name in spread if not ((axis := roles.axis(name)) and is_vertical(axis))]
@@ -198,6 +217,11 @@ class _LayoutFinder:
         """Return the dimension that is named as time is, though no array dates it, if there is one."""
         named = (name for name in dimensions if self._roles.dimension_role(name) in ("time", "month", "day of year"))
         return tuple(name for name in named if self._roles.sizes[name] > 1)[:1]
+
+
+def _check_levels(array: StoredArray, dimensions: list[str]) -> None:
+    if empty := [name for name in dimensions if not array.sizes[name]]:
+        raise DataError(f"`{array.name}` holds no values, as `{empty[0]}` has length 0.\nLeave the file out.")
 
 
 def _join_labels_to_points(result: FileLayout) -> None:

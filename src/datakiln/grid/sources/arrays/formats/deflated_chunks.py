@@ -15,6 +15,8 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 _READABLE_FILTERS = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE])
+_FAILURES: Any = (OSError, RuntimeError, KeyError, ValueError, isal_zlib.IsalError)
+"""After any of these the NetCDF library tries, and says what is wrong if the file really is damaged."""
 
 
 class DeflatedChunks:
@@ -28,7 +30,7 @@ class DeflatedChunks:
         """Return the stored values of the variable at the path `name`, or None if they cannot be read in this way."""
         try:
             return self._read(name, shape, [range(size)[each] for size, each in zip(shape, slices, strict=True)])
-        except (OSError, RuntimeError, KeyError, ValueError, isal_zlib.IsalError):
+        except _FAILURES:
             return None
 
     def close(self) -> None:

@@ -50,7 +50,8 @@ def map_layout(roles: Roles, places: PlaceCoordinates) -> MapLayout | None:
             return _rotated(roles, places, places.rotation, (rows, columns))
         latitude, longitude = _axis(roles, "latitude", places.latitude), _axis(roles, "longitude", places.longitude)
         return _rectilinear(latitude, longitude, (rows, columns))
-    if len(places.dimensions) < 2 or roles.collection.attribute("featureType"):
+    is_empty = not all(roles.sizes[name] for name in places.dimensions)
+    if len(places.dimensions) < 2 or is_empty or roles.collection.attribute("featureType"):
         return None
     *others, rows, columns = places.dimensions
     _check_cells(roles.sizes[rows], roles.sizes[columns])

@@ -59,7 +59,7 @@ class TimeCoordinate:
                 return units.months_later(moments.seconds, values_of(lead), self.calendar)
             if (length := units.seconds_in(lead.text("units"))) is None:
                 raise ValueError(f"the lead time `{lead.name}` is in {lead.text('units')!r}, not in hours or the like")
-            return units.Moments(moments.seconds + (values_of(lead).astype(float) * length).round())
+            return units.seconds_later(moments.seconds, values_of(lead).astype(float) * length)
         return moments
 
     def decode_like_main(self, values: NDArray[Any], stated_units: str) -> units.Moments:

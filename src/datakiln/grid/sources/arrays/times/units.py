@@ -175,6 +175,13 @@ def from_digits(values: NDArray[Any], units: str, calendar: str) -> Moments:
     raise ValueError("its units name no origin" if units else "it has no units")
 
 
+def seconds_later(seconds: Seconds, elapsed: Seconds) -> Moments:
+    """Return the moments that lie so many seconds after the given ones."""
+    later = seconds + np.rint(elapsed)
+    _check_years(later / (365 * DAY))
+    return Moments(later)
+
+
 def months_later(seconds: Seconds, months: NDArray[Any], calendar: str) -> Moments:
     """Return the start of the month that lies so many months after the one that holds each moment."""
     counted = Timeline("month", CALENDARS[calendar]).steps_at(np.nan_to_num(seconds)) + np.floor(months)
