@@ -1,6 +1,5 @@
 """From a global monthly table to a cube, and from the cube to batches."""
 
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,8 +9,8 @@ import xarray as xr
 import xbatcher
 from torch.utils.data import DataLoader
 
+from benchmarks.feather import building
 from benchmarks.measure import (
-    BASELINES,
     Run,
     heading,
     is_quick,
@@ -19,13 +18,11 @@ from benchmarks.measure import (
     memory_rows,
     ratio_row,
     row,
-    run,
-    run_snakemake,
     run_stages,
     scratch,
     timed,
 )
-from benchmarks.synthetic import FIRST_YEAR, ocean_settings, write_ocean_feather
+from benchmarks.synthetic import ocean_settings, write_ocean_feather
 from datakiln.grid import PatchDataset
 from datakiln.grid.stages.index import write_index
 from datakiln.grid.stages.options import IndexOptions
@@ -53,38 +50,6 @@ def sample_of(block: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
 
 def drained(batches: Iterable[object]) -> Run:
     return timed(lambda: sum(1 for _ in batches))
-
-
-def building(root: Path, years: int, goal: float | None) -> dict[str, Run]:
-    source = write_ocean_feather(root / "sea.feather", years)
-    settings, stages = ocean_settings(source, years), {}
-
-    def all_stages() -> Run:
-        stages.update(run_stages(root, settings))
-        return Run(sum(each.seconds for each in stages.values()), max(each.peak_mb for each in stages.values()))
-
-    baseline = [
-        sys.executable,
-        BASELINES / "pandas_cube.py",
-        source,
-        root / "baseline.npy",
-        FIRST_YEAR,
-        FIRST_YEAR + years - 1,
-    ]
-    runs = medians(
-        {"pandas": lambda: run(baseline), "stages": all_stages, "whole": lambda: run_snakemake(root, {"a": settings})}
-    )
-    row(f"{years} years: pandas and RobustScaler, not synced", str(runs["pandas"]))
-    ratio_row(f"{years} years: the stages together", runs["stages"], runs["pandas"], "pandas", at_least=3)
-    ratio_row(f"{years} years: the whole `snakemake` command", runs["whole"], runs["pandas"], "pandas", at_least=goal)
-    share = runs["stages"].peak_mb / runs["pandas"].peak_mb
-    row(
-        f"{years} years: peak memory",
-        f"{runs['stages'].peak_mb:,.0f} MB, {share:.1%} of pandas'",
-        "at most 10%",
-        share <= 0.1,
-    )
-    return stages
 
 
 def batches(folder: Path) -> None:

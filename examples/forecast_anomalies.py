@@ -51,6 +51,7 @@ def area_weighted_rmse(error: xr.DataArray) -> xr.DataArray:
 
 def main(folder: str) -> None:
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # The model is so small that more threads only wait for one another.
     model, test = trained_on(PatchDataset(folder, "train")), PatchDataset(folder, "test")
     no_anomaly = Normalizer.load(folder).transform("sst", 0.0)
     stitchers = {name: Stitcher(test) for name in ("truth", "forecast", "persistence", "climatology")}

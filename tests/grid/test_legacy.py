@@ -19,7 +19,7 @@ DRIVERS = ["sss", "ssh", "slp", "wind", "mld", "sst", "ice", "co2", "chl"]
 CASES = {"6": (6, "pco2"), "12": (12, "pco2"), "13": (13, "pco2"), "24": (24, "pco2"), "tiny": (13, "flux")}
 SPLITS = {"train": (1991, 1993), "valid": (1994, 1994)}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(no spread|capped|Trying to unpickle)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(no spread|capped|far from all others|Trying to unpickle)")
 
 
 def settings_of(case):

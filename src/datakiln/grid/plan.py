@@ -1,8 +1,10 @@
 """The stages of a grid dataset: those that read the source, then one fit, and a cube and an index for each split."""
 
 import itertools
+import re
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from datakiln.core.errors import warn
@@ -25,11 +27,14 @@ from datakiln.grid.planning.normalizer import NormalizerTraits, normalizer_trait
 from datakiln.grid.planning.rows import RowPlanner
 from datakiln.grid.planning.sampling import index_options, needs_format_2
 from datakiln.grid.settings import GridSettings
-from datakiln.grid.sources.files import find_sources, format_of
+from datakiln.grid.sources.files import ARRAY_FORMATS, find_sources, format_of, matches
 from datakiln.grid.splits import first_day, last_day, shared_dates
 from datakiln.grid.stages.options import IndexOptions
 
 SETTINGS = GridSettings
+
+_ARRAY_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2", ".zarr")
+_DATE_PLACEHOLDER = re.compile(r"\{(year|month|day|hour)\}", re.IGNORECASE)
 
 
 class _SourcePlanner(Protocol):
@@ -75,12 +80,22 @@ def _planner_of(dataset: Dataset[GridSettings], normalizer: NormalizerTraits) ->
     settings = dataset.settings
     needs_maps = normalizer.needs_blocks or settings.grid or settings.holdout or settings.patch == "whole"
     if settings.source is not None and not needs_maps and normalizer.time_step not in HOURS_IN_STEP:
-        sources = find_sources(settings.source)
-        if not any(format_of(source.path) in ("netcdf", "grib", "zarr") for source in sources):
-            return RowPlanner(settings, sources, normalizer)
+        patterns = [settings.source] if isinstance(settings.source, Path) else settings.source
+        if not any(map(_needs_loading, patterns)):
+            return RowPlanner(settings, find_sources(patterns), normalizer)
     from datakiln.grid.planning.blocks import BlockPlanner  # It imports NumPy, which planning for rows does without.
 
     return BlockPlanner(dataset, normalizer)
+
+
+def _needs_loading(pattern: Path) -> bool:
+    """Return whether a path or a glob names arrays, or files that are dated by their names.
+
+    The pattern itself is asked first, so that a run with nothing to do opens none of thousands of NetCDF files.
+    """
+    if pattern.suffix.lower() in _ARRAY_SUFFIXES or (_DATE_PLACEHOLDER.search(str(pattern)) and not pattern.exists()):
+        return True
+    return any(format_of(path) in ARRAY_FORMATS for path in matches(pattern))
 
 
 def _index_stage(settings: GridSettings, cube: Stage, publishes: dict[str, str]) -> Stage:

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -176,3 +177,17 @@ def test_the_report_shows_units_sources_leads_and_held_out_cells_and_warns_of_no
     project.configure(report=True, sea=settings | {"mask": "sst", "patch": "whole"})
     project.build()
     assert "Built without warnings" in (project.results / "sea" / "report.html").read_text()
+
+
+def test_a_source_may_be_dated_by_its_names_and_planning_it_again_opens_no_file(project):
+    world = world_of()
+    expected = arrays_of(build(project, settings_for(world, project.folder, "table")))
+    for time in world.indexes["time"]:
+        world.sel(time=time, drop=True).to_netcdf(project.folder / f"sea_{time:%Y%m}.nc")
+    settings = settings_for(world, project.folder, "table") | {"source": "sea_{year}{month}.nc"}
+    np.testing.assert_equal(arrays_of(build(project, settings)), expected)
+    opened, real_open = [], Path.open
+    with mock.patch.object(Path, "open", lambda path, *a, **k: opened.append(path.suffix) or real_open(path, *a, **k)):
+        assert project.build() == []
+    assert opened
+    assert ".nc" not in opened

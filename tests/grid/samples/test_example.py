@@ -1,17 +1,17 @@
 """The example that forecasts the real sea-surface temperatures at three leads."""
 
 import runpy
-import shutil
 
 import numpy as np
 import pandas as pd
+import yaml
 
 from tests.project import EXAMPLE, REPOSITORY
 
 
 def test_the_example_prints_each_leads_error_beside_the_baselines_that_pandas_gives(project, capsys):
     (project.folder / "resources").symlink_to(REPOSITORY / "resources")
-    shutil.copy(REPOSITORY / "examples" / "forecast_anomalies.yaml", project.config_file)
+    project.configure(**yaml.safe_load((REPOSITORY / "examples" / "forecast_anomalies.yaml").read_text())["datasets"])
     project.build()
     runpy.run_path(str(REPOSITORY / "examples" / "forecast_anomalies.py"))["main"](project.results / "sst_ahead")
     _, header, *rows = capsys.readouterr().out.splitlines()
