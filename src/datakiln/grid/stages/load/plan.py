@@ -14,6 +14,7 @@ from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, StagePart, Workload
 from datakiln.grid.align.expressions import Expression
 from datakiln.grid.format import TimeStep
+from datakiln.grid.legacy import conventions_of
 from datakiln.grid.settings import GridSettings
 from datakiln.grid.sources.files import ARRAY_FORMATS, ZarrSource, decoding_libraries, require_readers
 from datakiln.grid.sources.names import USUAL_NAMES, folded
@@ -115,13 +116,19 @@ def _request_of(
     }
     chooses_channels = settings.columns is not None or settings.normalizer is not None
     return LoadRequest(
-        sources, settings.grid, time_step, saved_axes, settings.legacy, _used(settings), chooses_channels
+        sources,
+        settings.grid,
+        time_step,
+        saved_axes,
+        conventions_of(settings.legacy).keeps_axes_as_found,
+        _used(settings),
+        chooses_channels,
     )
 
 
 def _used(settings: GridSettings) -> tuple[str, ...] | None:
     """Return the loaded channels that the settings name, if `columns` makes that a whole list."""
-    if settings.columns is None:
+    if settings.columns is None or settings.normalizer:  # A saved normalizer's `derived` may need other channels.
         return None
     try:
         in_derived = [name for text in settings.derived.values() for name in Expression(text).names]

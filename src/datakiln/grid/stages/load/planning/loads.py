@@ -19,7 +19,8 @@ class LoadRequest:
     time_step: TimeStep
     saved_axes: tuple[tuple[float, ...], tuple[float, ...]] | None
     """The latitudes and longitudes of a saved normalizer."""
-    legacy: bool
+    keeps_axes_as_found: bool
+    """Whether `source` leaves absent parallels and meridians out of its axes."""
     used: tuple[str, ...] | None
     """The loaded channels that the other settings name, if they name all that the dataset uses."""
     chooses_channels: bool

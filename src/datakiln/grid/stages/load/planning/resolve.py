@@ -127,7 +127,8 @@ def _resolve_maps(source: CatalogedSource, channels: Sequence[SourceChannel], re
     placements = [tuple(placement_of(source, each) for each in channel.operands) for channel in channels]
     holdings = {each: holdings_of(source, each) for each in dict.fromkeys(chain.from_iterable(placements))}
     # A cube of `source` has the axes that a table of its cells would get, unless something else decides them.
-    grid_of = partial(common_grid, source, as_found=request.legacy or bool(request.saved_axes or request.grid))
+    as_found = request.keeps_axes_as_found or bool(request.saved_axes or request.grid)
+    grid_of = partial(common_grid, source, as_found=as_found)
     shared = None if source.name or request.grid else grid_of(list(chain.from_iterable(holdings.values())))
     grids: dict[tuple[Placement, ...], SourceGrid | None] = {}
     timetables: dict[tuple[Placement, ...], Timetable] = {}
