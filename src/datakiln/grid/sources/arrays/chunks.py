@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.sources.arrays.formats.stored import StoredArray, arranged
+from datakiln.grid.sources.arrays.formats.stored import NamedArray, arranged
 
 READ_AHEAD_BYTES = 1 << 20
 """Small maps are read this many bytes at a time, since a call to a library costs as much as 100 kB of values."""
@@ -29,7 +29,7 @@ class MapReader:
 
     def __init__(
         self,
-        array: StoredArray,
+        array: NamedArray,
         map_dimensions: tuple[str, str],
         time_dimensions: tuple[str, ...],
         scratch: Path | None,

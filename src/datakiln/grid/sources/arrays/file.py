@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, Region, StoredArray, regions_of
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray, Region, regions_of
 from datakiln.grid.sources.arrays.layout import FileLayout, RecordLayout, file_layout
 from datakiln.grid.sources.arrays.packing import Packing
 from datakiln.grid.sources.arrays.points import PointLayout
@@ -119,13 +119,13 @@ class ArrayFile:
             self._maps[name] = VariableMaps(self._layout, array, layout, self._packing(array), self._scratch)
         return self._maps[name]
 
-    def _packing(self, array: StoredArray) -> Packing:
+    def _packing(self, array: NamedArray) -> Packing:
         if array.name not in self._packings:
             self._packings[array.name] = Packing(array)
             if self._valid_range:
                 self._packings[array.name].apply_valid_range(map(array.read, regions_of(array.sizes, SAMPLE_VALUES)))
         return self._packings[array.name]
 
-    def _physical(self, array: StoredArray, region: Region) -> NDArray[Any]:
+    def _physical(self, array: NamedArray, region: Region) -> NDArray[Any]:
         stored = array.read(region)
         return stored if array.is_text else self._packing(array).stored_map(stored).physical()

@@ -9,7 +9,7 @@ import numpy as np
 
 from datakiln.core.errors import DataError
 from datakiln.grid.format import check_size
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, arranged, without_group
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray, arranged, without_group
 from datakiln.grid.sources.arrays.packing import Packing, coordinate_values
 from datakiln.grid.sources.arrays.places.coordinate import PlaceCoordinates, find_places, unplaced_error
 from datakiln.grid.sources.arrays.places.maps import SERIES, MapLayout, map_layout
@@ -64,7 +64,7 @@ class FileLayout:
             groups.append(VariableGroup(tuple(unreadable), None, None))
         return FileContents(tuple(groups), self._coordinate_names(), has_long_chunks)
 
-    def merged_dimension(self, array: StoredArray, layout: RecordLayout) -> str | None:
+    def merged_dimension(self, array: NamedArray, layout: RecordLayout) -> str | None:
         """Return the dimension, such as ERA5's `expver`, whose slices each hold other records of one variable.
 
         It is told by the first and the last record: each must have its values in one slice alone.
@@ -113,7 +113,7 @@ class FileLayout:
         is_dated = any(isinstance(each, RecordLayout) and each.time for each in self.layouts.values())
         return None if is_dated else covered_time(self.roles.collection)
 
-    def _variable(self, array: StoredArray, layout: RecordLayout | PointLayout) -> Variable:
+    def _variable(self, array: NamedArray, layout: RecordLayout | PointLayout) -> Variable:
         if isinstance(layout, PointLayout):
             taken = {*layout.dimensions, *(each for name in layout.dimensions for each in layout.links.owners(name))}
         else:
@@ -176,7 +176,7 @@ class _LayoutFinder:
         self._roles, self._as_points, self._links = roles, as_points, RaggedLinks(roles)
         self._maps: dict[PlaceCoordinates, MapLayout | None] = {}
 
-    def layout_of(self, array: StoredArray) -> RecordLayout | PointLayout | None:
+    def layout_of(self, array: NamedArray) -> RecordLayout | PointLayout | None:
         """Return the layout of a variable, or None for one that is no map, series or set of points."""
         roles, own = self._roles, set(array.dimensions)
         if len(own) < len(array.dimensions):
@@ -219,7 +219,7 @@ class _LayoutFinder:
         return tuple(name for name in named if self._roles.sizes[name] > 1)[:1]
 
 
-def _check_levels(array: StoredArray, dimensions: list[str]) -> None:
+def _check_levels(array: NamedArray, dimensions: list[str]) -> None:
     if empty := [name for name in dimensions if not array.sizes[name]]:
         raise DataError(f"`{array.name}` holds no values, as `{empty[0]}` has length 0.\nLeave the file out.")
 
@@ -249,7 +249,7 @@ def _date_by_only_time(result: FileLayout) -> None:
             layouts[name] = replace(layout, time=time, time_dimensions=time.dimensions)
 
 
-def _slices_in_use(array: StoredArray, layout: RecordLayout, dimension: str, record: slice) -> set[int]:
+def _slices_in_use(array: NamedArray, layout: RecordLayout, dimension: str, record: slice) -> set[int]:
     """Return the positions along `dimension` at which one record has any value."""
     region = {name: slice(0, 1) for name in array.dimensions if name not in (*layout.maps.dimensions, dimension)}
     observed = Packing(array).stored_map(array.read(region | dict.fromkeys(layout.time_dimensions, record))).observed

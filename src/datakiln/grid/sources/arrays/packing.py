@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import Region, StoredArray
+from datakiln.grid.sources.arrays.formats.stored import NamedArray, Region
 from datakiln.grid.sources.source_file import StoredMap
 
 Limits = tuple[float, float]
@@ -22,7 +22,7 @@ class Packing:
     Fill values and limits are tested on the stored values, since unpacking rounds.
     """
 
-    def __init__(self, array: StoredArray) -> None:
+    def __init__(self, array: NamedArray) -> None:
         self._array = array
         self._dtype = _meant_type(array)
         scale, offset = (_packing_attribute(array, name) for name in ("scale_factor", "add_offset"))
@@ -124,7 +124,7 @@ class Packing:
         return math.ceil(low) if math.isfinite(low) else low, math.floor(high) if math.isfinite(high) else high
 
 
-def coordinate_values(array: StoredArray, region: Region | None = None) -> NDArray[Any]:
+def coordinate_values(array: NamedArray, region: Region | None = None) -> NDArray[Any]:
     """Return a coordinate's unpacked values, with NaN for missing ones, or its text.
 
     Valid ranges are ignored: many files state -180 to 180 for longitudes that run from 0 to 360.
@@ -151,7 +151,7 @@ def _numbers(attribute: Any) -> NDArray[Any]:
     return numbers if numbers.dtype.kind in "fiu" else np.empty(0)
 
 
-def _packing_attribute(array: StoredArray, name: str) -> Any:
+def _packing_attribute(array: NamedArray, name: str) -> Any:
     if name not in array.attributes:
         return None
     if (numbers := _numbers(array.attributes[name])).size != 1 or not np.isfinite(numbers[0]):
@@ -162,7 +162,7 @@ def _packing_attribute(array: StoredArray, name: str) -> Any:
     return numbers[0]
 
 
-def _meant_type(array: StoredArray) -> np.dtype[Any]:
+def _meant_type(array: NamedArray) -> np.dtype[Any]:
     """Return the stored type, with the sign that the attribute `_Unsigned` gives it."""
     kind = {"true": "u", "false": "i"}.get(array.text("_Unsigned").lower())
     if array.dtype.kind == "b":
@@ -170,7 +170,7 @@ def _meant_type(array: StoredArray) -> np.dtype[Any]:
     return np.dtype(f"{kind}{array.dtype.itemsize}") if kind and array.dtype.kind in "iu" else array.dtype
 
 
-def _unpacked_type(array: StoredArray, scale: Any, offset: Any) -> type[np.floating[Any]]:
+def _unpacked_type(array: NamedArray, scale: Any, offset: Any) -> type[np.floating[Any]]:
     """Return the type in which xarray unpacks such an array, so that the values equal its own to the last bit."""
     size, is_float = array.dtype.itemsize, array.dtype.kind == "f"
     if scale is None and offset is None:

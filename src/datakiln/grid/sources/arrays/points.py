@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import Region, StoredArray, arranged, regions_of
+from datakiln.grid.sources.arrays.formats.stored import NamedArray, Region, arranged, regions_of
 from datakiln.grid.sources.arrays.packing import coordinate_values
 from datakiln.grid.sources.arrays.places.coordinate import PlaceCoordinates, degrees_of
 from datakiln.grid.sources.arrays.roles import Roles
@@ -29,7 +29,7 @@ class RaggedLinks:
     """Which station, trajectory or profile each observation of a ragged array belongs to."""
 
     def __init__(self, roles: Roles) -> None:
-        self._links: dict[str, tuple[str, StoredArray]] = {}
+        self._links: dict[str, tuple[str, NamedArray]] = {}
         for array in roles.arrays.values():
             if len(array.dimensions) == 1 and (samples := array.text("sample_dimension")):
                 self._links[samples] = array.dimensions[0], array
@@ -92,7 +92,7 @@ class PointLayout:
         calendar = CALENDARS[self.time.calendar] if self.time and count else "standard"
         return points, RecordTimes(len(stamps), stamps, calendar=calendar)
 
-    def batches(self, layers: Mapping[Layer, tuple[StoredArray, RegionReader]]) -> Iterator[PointBatch]:
+    def batches(self, layers: Mapping[Layer, tuple[NamedArray, RegionReader]]) -> Iterator[PointBatch]:
         """Yield the observations that have a place and a time. Each layer comes with what reads its values."""
         sizes = {name: self.roles.sizes[name] for name in self.dimensions}
         for region in regions_of(
@@ -116,7 +116,7 @@ class PointLayout:
             stamps = None if seconds is None else seconds[known].astype(np.int64)
             yield PointBatch(latitude[known], longitude[known], stamps, values)
 
-    def _batch_size(self, arrays: list[StoredArray]) -> int:
+    def _batch_size(self, arrays: list[NamedArray]) -> int:
         """Return how many observations to read at once: whole chunks if they fit, so that each is decoded once."""
         size = BATCH_POINTS
         for array in arrays if self.dimensions else ():
@@ -141,7 +141,7 @@ class PointLayout:
             raise _UndatedError(undated_text(self.time, error)) from None
 
     def _values(
-        self, array: StoredArray, read: RegionReader, region: Region, positions: Mapping[str, int] | None = None
+        self, array: NamedArray, read: RegionReader, region: Region, positions: Mapping[str, int] | None = None
     ) -> NDArray[Any]:
         """Return an array's values for the observations in a region, in a shape that broadcasts to the region's."""
         owners = {owner: name for name in self.dimensions for owner in self.links.owners(name)}

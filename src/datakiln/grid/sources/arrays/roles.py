@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from datakiln.core.errors import DataError, did_you_mean
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray
 from datakiln.grid.sources.names import USUAL_NAMES, find_name, folded
 
 _BY_STANDARD_NAME = {
@@ -55,20 +55,20 @@ class Roles:
         self._attached.update(collection.attribute("coordinates").split())
         self.role_of = {name: self._role(array) for name, array in self.arrays.items() if name not in self._companions}
 
-    def holders(self, role: str) -> list[StoredArray]:
+    def holders(self, role: str) -> list[NamedArray]:
         """Return the arrays that have a role; only the chosen one, if the setting `coordinates` names one."""
         names = [name for name, each in self.role_of.items() if each == role]
         return [self.arrays[name] for name in ([self.chosen[role]] if self.chosen.get(role) in names else names)]
 
-    def variables(self) -> list[StoredArray]:
+    def variables(self) -> list[NamedArray]:
         """Return the arrays that hold data, as opposed to saying where and when it is."""
         return [array for name, array in self.arrays.items() if name in self.role_of and self._holds_data(array)]
 
-    def labels(self) -> list[StoredArray]:
+    def labels(self) -> list[NamedArray]:
         """Return the auxiliary coordinates that are neither place nor time, such as a depth or a ship's name."""
         return [self.arrays[name] for name, role in self.role_of.items() if role is None and name in self._attached]
 
-    def axis(self, dimension: str) -> StoredArray | None:
+    def axis(self, dimension: str) -> NamedArray | None:
         """Return the array that labels the positions along a dimension, if there is one."""
         array = self.arrays.get(dimension)
         return array if array and array.dimensions == (dimension,) else None
@@ -78,7 +78,7 @@ class Roles:
         chosen = (role for role, name in self.chosen.items() if name == dimension)
         return next(chosen, _BY_NAME.get(folded(dimension)))
 
-    def _holds_data(self, array: StoredArray) -> bool:
+    def _holds_data(self, array: NamedArray) -> bool:
         if array.name in self._attached or array.name in self.sizes or not array.dimensions:
             return False
         if any(name in array.attributes for name in ("sample_dimension", "instance_dimension", "grid_mapping_name")):
@@ -93,7 +93,7 @@ class Roles:
             return len(array.dimensions) > 2
         return role is None
 
-    def _looks_like_bounds(self, array: StoredArray) -> bool:
+    def _looks_like_bounds(self, array: NamedArray) -> bool:
         """Whether an array is named and shaped as bounds are, although no coordinate may refer to it any more."""
         has_vertices = array.shape[-1:] in ((2,), (4,)) and self.dimension_role(array.dimensions[-1]) is None
         return has_vertices and bool(_BOUNDS_NAME.fullmatch(array.name))
@@ -104,7 +104,7 @@ class Roles:
             raise DataError(f"`coordinates.{role}` names `{name}`, which is not there. {did_you_mean(name, names)}")
         return found
 
-    def _role(self, array: StoredArray) -> str | None:
+    def _role(self, array: NamedArray) -> str | None:
         chosen = next((role for role, name in self.chosen.items() if name == array.name), None)
         stated, units = _BY_STANDARD_NAME.get(array.text("standard_name")), array.text("units")
         by_units = next((role for role, pattern in _BY_UNITS.items() if pattern.fullmatch(units)), None)
@@ -125,17 +125,17 @@ class Roles:
         return f"rotated {chosen or role}" if is_rotated else chosen or role
 
 
-def is_attached(coordinate: StoredArray, variable: StoredArray) -> bool:
+def is_attached(coordinate: NamedArray, variable: NamedArray) -> bool:
     """Return whether a variable names the coordinate as one of its dimensions, or in its attribute `coordinates`."""
     return coordinate.name in variable.dimensions or coordinate.base_name in variable.text("coordinates").split()
 
 
-def is_vertical(array: StoredArray) -> bool:
+def is_vertical(array: NamedArray) -> bool:
     """Return whether an axis is named or marked as a height, a depth or a pressure."""
     if folded(array.base_name) in ("depth", "height", "altitude", "lev", "level", "plev", "z"):
         return True
     return "positive" in array.attributes or array.text("axis") == "Z" or bool(_PRESSURE.fullmatch(array.text("units")))
 
 
-def has_usual_name(array: StoredArray, role: str) -> bool:
+def has_usual_name(array: NamedArray, role: str) -> bool:
     return _BY_NAME.get(folded(array.base_name)) == role

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import warn
 from datakiln.grid.sources.arrays.chunks import MapReader
-from datakiln.grid.sources.arrays.formats.stored import StoredArray
+from datakiln.grid.sources.arrays.formats.stored import NamedArray
 from datakiln.grid.sources.arrays.layout import FileLayout, RecordLayout
 from datakiln.grid.sources.arrays.packing import Packing
 from datakiln.grid.sources.source_file import Layer, StoredMap
@@ -20,7 +20,7 @@ class VariableMaps:
     """Gives the maps of one variable in the order of its grid, with their missing values marked."""
 
     def __init__(
-        self, file: FileLayout, array: StoredArray, layout: RecordLayout, packing: Packing, scratch: Path | None
+        self, file: FileLayout, array: NamedArray, layout: RecordLayout, packing: Packing, scratch: Path | None
     ) -> None:
         self._array, self._layout, self._packing = array, layout, packing
         self._time_shape = tuple(file.roles.sizes[name] for name in layout.time_dimensions)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.sources.arrays.formats.grib_messages import TIME_UNITS, Message, MessageFile, Quantity
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray
 
 MAX_MESSAGE_POINTS = 100_000_000
 """A global map at a twentieth of a degree has 26 million."""
@@ -57,7 +57,7 @@ class _Stacker:
     def __init__(self, file: MessageFile) -> None:
         self._file = file
         self._prefixes: dict[str, dict[Hashable, str]] = defaultdict(dict)
-        self.arrays: dict[str, StoredArray] = {}
+        self.arrays: dict[str, NamedArray] = {}
 
     def add_variable(self, name: str, messages: list[Message]) -> None:
         axes = [*self._time_axes(messages), *self._level_axes(messages)]
@@ -75,7 +75,7 @@ class _Stacker:
             return values
 
         quantity = messages[0].quantity
-        self.arrays[name] = StoredArray(
+        self.arrays[name] = NamedArray(
             name,
             (*(dimension for dimension, _ in axes), *map_dimensions),
             (*stack_shape, *map_shape),
@@ -150,7 +150,7 @@ class _Stacker:
 
     def _add(self, name: str, dimensions: tuple[str, ...], values: NDArray[Any], **attributes: str) -> None:
         read: Callable[[tuple[slice, ...]], NDArray[Any]] = values.__getitem__
-        self.arrays[name] = StoredArray(name, dimensions, values.shape, values.dtype, attributes, read)
+        self.arrays[name] = NamedArray(name, dimensions, values.shape, values.dtype, attributes, read)
 
 
 def _positions(values: Sequence[Hashable], distinct: Sequence[Hashable]) -> list[int]:

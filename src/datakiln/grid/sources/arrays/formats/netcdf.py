@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, decoding
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray, decoding
 
 # HDF5 locks even a file that it only reads, and fails where the file system has no locks, as Lustre often has not.
 # It looks at this variable once, when it is loaded.
@@ -86,7 +86,7 @@ def _groups_of(group: Any, dimensions: dict[str, str], taken: set[str]) -> Itera
         yield from _groups_of(child, dimensions | own, taken)
 
 
-def _arrays_of(file: netCDF4.Dataset, fast: _FastReader) -> dict[str, StoredArray]:
+def _arrays_of(file: netCDF4.Dataset, fast: _FastReader) -> dict[str, NamedArray]:
     found: dict[str, tuple[Any, tuple[str, ...]]] = {}
     for group, names in _groups_of(file, {}, set()):
         for name, variable in group.variables.items():
@@ -100,15 +100,13 @@ def _arrays_of(file: netCDF4.Dataset, fast: _FastReader) -> dict[str, StoredArra
             spelled_out = variable.dtype == "S1" and bool(dimensions) and dimensions[-1] not in of_numbers
             kept = slice(-1 if spelled_out else None)
             read = partial(_read_text, variable, spelled_out)
-            arrays[name] = StoredArray(
-                name, dimensions[kept], variable.shape[kept], np.dtype(str), vars(variable), read
-            )
+            arrays[name] = NamedArray(name, dimensions[kept], variable.shape[kept], np.dtype(str), vars(variable), read)
         elif variable.dtype.kind in "fiu" and not isinstance(variable.datatype, netCDF4.VLType):
             arrays[name] = _array_of_numbers(name, variable, dimensions, fast)
     return arrays
 
 
-def _array_of_numbers(name: str, variable: Any, dimensions: tuple[str, ...], fast: _FastReader) -> StoredArray:
+def _array_of_numbers(name: str, variable: Any, dimensions: tuple[str, ...], fast: _FastReader) -> NamedArray:
     dtype = variable.dtype.newbyteorder("=")
 
     def read(slices: tuple[slice, ...]) -> NDArray[Any]:
@@ -122,7 +120,7 @@ def _array_of_numbers(name: str, variable: Any, dimensions: tuple[str, ...], fas
 
     # Bytes have too few values to spare one, so the NetCDF guide gives them no default fill.
     default_fill: Any = netCDF4.default_fillvals[dtype.str[1:]] if dtype.itemsize > 1 else None
-    return StoredArray(name, dimensions, variable.shape, dtype, vars(variable), read, chunk_shape, default_fill)
+    return NamedArray(name, dimensions, variable.shape, dtype, vars(variable), read, chunk_shape, default_fill)
 
 
 def _read_text(variable: Any, spelled_out: bool, slices: tuple[slice, ...]) -> NDArray[Any]:

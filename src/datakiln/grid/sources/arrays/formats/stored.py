@@ -17,7 +17,7 @@ Region = Mapping[str, slice]
 
 
 @dataclass(frozen=True, eq=False)
-class StoredArray:
+class NamedArray:
     """One array of a file, which is not read until it is asked for."""
 
     name: str
@@ -63,7 +63,7 @@ class StoredArray:
 class ArrayCollection:
     """All arrays of a file, by name and in the file's order, and the attributes of the file itself."""
 
-    arrays: dict[str, StoredArray]
+    arrays: dict[str, NamedArray]
     attribute: Callable[[str], str] = lambda name: ""
     """Returns one of the file's own attributes as text, which is empty if the attribute is absent."""
 

@@ -13,7 +13,7 @@ import zarr
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, decoding
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray, decoding
 
 # Each codec has an error of its own for a damaged chunk.
 _ERRORS = (OSError, ValueError, RuntimeError, KeyError, TypeError, EOFError, zlib.error)
@@ -32,12 +32,12 @@ def open_zarr(path: Path) -> Iterator[ArrayCollection]:
                 raise DataError("it is a single Zarr array, without coordinates.\nName the store that holds it.")
             # Consolidated metadata is only a copy, and is stale after many ways of appending to a store.
             root = zarr.open_group(store, mode="r", use_consolidated=False)
-            arrays: dict[str, StoredArray] = {}
+            arrays: dict[str, NamedArray] = {}
             _add_group(root, arrays, {})
         yield ArrayCollection(arrays, lambda name: str(root.attrs.get(name, "")).strip())
 
 
-def _add_group(group: Any, arrays: dict[str, StoredArray], inherited: dict[str, str]) -> None:
+def _add_group(group: Any, arrays: dict[str, NamedArray], inherited: dict[str, str]) -> None:
     """Add a group's arrays by name, as a store has no order. A name that is taken gets the group's path."""
     members = dict(sorted(group.members(), key=lambda member: str(member[0])))
     own = {name: each for name, each in members.items() if isinstance(each, zarr.Array)}
@@ -60,7 +60,7 @@ def _dimensions_of(array: Any) -> list[str]:
     return list(stated)
 
 
-def _stored_array(name: str, array: Any, dimensions: tuple[str, ...]) -> StoredArray:
+def _stored_array(name: str, array: Any, dimensions: tuple[str, ...]) -> NamedArray:
     attributes, kind = dict(array.attrs), array.dtype.kind
     dtype = np.dtype(str) if kind in "SUOT" else np.dtype(float) if kind in "Mm" else array.dtype.newbyteorder("=")
     if kind in "Mm":
@@ -76,7 +76,7 @@ def _stored_array(name: str, array: Any, dimensions: tuple[str, ...]) -> StoredA
         return np.array(values.tolist(), str) if kind in "SUOT" else np.asarray(values, dtype)
 
     default_fill = _NETCDF_FLOAT_FILL if kind == "f" else None
-    return StoredArray(name, dimensions, array.shape, dtype, attributes, read, lambda: array.chunks, default_fill)
+    return NamedArray(name, dimensions, array.shape, dtype, attributes, read, lambda: array.chunks, default_fill)
 
 
 def _fill_attribute(array: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import Region, StoredArray
+from datakiln.grid.sources.arrays.formats.stored import NamedArray, Region
 from datakiln.grid.sources.arrays.packing import coordinate_values
 from datakiln.grid.sources.arrays.roles import Roles, has_usual_name, is_attached, is_vertical
 
@@ -20,9 +20,9 @@ _ADD_COORDINATES = "Add each cell's latitude and longitude, as with `cdo setgrid
 class PlaceCoordinates:
     """The arrays that hold a variable's latitudes and longitudes."""
 
-    latitude: StoredArray
-    longitude: StoredArray
-    rotation: StoredArray | None = None
+    latitude: NamedArray
+    longitude: NamedArray
+    rotation: NamedArray | None = None
     """The grid mapping that states the pole, if the two are the axes of a rotated grid and not true degrees."""
 
     @property
@@ -36,16 +36,16 @@ class PlaceCoordinates:
         return max(counts) <= 1 and sum(counts) == len(self.dimensions)
 
 
-def degrees_of(array: StoredArray, region: Region | None = None, like: StoredArray | None = None) -> NDArray[Any]:
+def degrees_of(array: NamedArray, region: Region | None = None, like: NamedArray | None = None) -> NDArray[Any]:
     """Return a coordinate in degrees, as float64 with NaN for missing. Bounds are in the units of the array `like`."""
     values = coordinate_values(array, region).astype(np.float64)
     return np.degrees(values) if (like or array).text("units").lower() in ("rad", "radian", "radians") else values
 
 
-def find_places(roles: Roles, variable: StoredArray, dimensions: set[str]) -> PlaceCoordinates | None:
+def find_places(roles: Roles, variable: NamedArray, dimensions: set[str]) -> PlaceCoordinates | None:
     """Return what places a variable, among the arrays that have no other than the given `dimensions`."""
 
-    def best(role: str) -> StoredArray | None:
+    def best(role: str) -> NamedArray | None:
         fitting = [each for each in roles.holders(role) if set(each.dimensions) <= dimensions and not each.is_text]
         return max(fitting, key=lambda array: _merit(array, role, variable), default=None)
 
@@ -63,7 +63,7 @@ def find_places(roles: Roles, variable: StoredArray, dimensions: set[str]) -> Pl
     return None if places and not places.dimensions and (rotated[0] or best("projected")) else places
 
 
-def unplaced_error(roles: Roles, variable: StoredArray, dimensions: list[str]) -> DataError:
+def unplaced_error(roles: Roles, variable: NamedArray, dimensions: list[str]) -> DataError:
     """Return the error for a variable that looks like a map along `dimensions`, and that nothing places."""
     kinds = {roles.role_of.get(name) or "" for name in dimensions}
     subject = f"`{variable.name}` lies along {' and '.join(f'`{name}`' for name in dimensions[-2:])}"
@@ -91,7 +91,7 @@ def unplaced_error(roles: Roles, variable: StoredArray, dimensions: list[str]) -
     )
 
 
-def _likely_coordinate(roles: Roles, variable: StoredArray, dimensions: list[str], role: str) -> str | None:
+def _likely_coordinate(roles: Roles, variable: NamedArray, dimensions: list[str], role: str) -> str | None:
     """Return the array that a user might name as the latitude or the longitude: by its name, or else by its axis."""
     word, letter, position = ("lat", "Y", -2) if role == "latitude" else ("lon", "X", -1)
     possible = [
@@ -106,7 +106,7 @@ def _likely_coordinate(roles: Roles, variable: StoredArray, dimensions: list[str
     return next((array.name for array in (*named, *marked, *along)), None)
 
 
-def _rotation(roles: Roles, variable: StoredArray) -> StoredArray | None:
+def _rotation(roles: Roles, variable: NamedArray) -> NamedArray | None:
     """Return the variable's grid mapping, or else the file's only one, if it moves the pole."""
     named = roles.arrays.get(variable.text("grid_mapping").partition(":")[0])
     mappings = [named] if named else list(roles.arrays.values())
@@ -119,7 +119,7 @@ def _rotation(roles: Roles, variable: StoredArray) -> StoredArray | None:
     return rotations[0] if len(rotations) == 1 else None
 
 
-def _merit(array: StoredArray, role: str, variable: StoredArray) -> tuple[bool, ...]:
+def _merit(array: NamedArray, role: str, variable: NamedArray) -> tuple[bool, ...]:
     """Return a key by which the likeliest of several arrays in one role sorts last."""
     return (
         math.prod(array.shape) > 1,

@@ -9,7 +9,7 @@ import numpy as np
 from datakiln.core.errors import DataError
 from datakiln.grid.align.axes import SNAP
 from datakiln.grid.format import check_size
-from datakiln.grid.sources.arrays.formats.stored import StoredArray, arranged
+from datakiln.grid.sources.arrays.formats.stored import NamedArray, arranged
 from datakiln.grid.sources.arrays.places import curvilinear
 from datakiln.grid.sources.arrays.places.coordinate import PlaceCoordinates, degrees_of
 from datakiln.grid.sources.arrays.places.curvilinear import Corners, Degrees
@@ -71,12 +71,12 @@ def map_layout(roles: Roles, places: PlaceCoordinates) -> MapLayout | None:
     return _two_dimensional(roles, places, *first, (rows, columns))
 
 
-def _axis(roles: Roles, role: str, array: StoredArray) -> SortedAxis:
+def _axis(roles: Roles, role: str, array: NamedArray) -> SortedAxis:
     centres = degrees_of(array).ravel()
     return sorted_axis(role, array.name, centres, _stated_bounds(roles, array, array.dimensions, 2))
 
 
-def _stated_bounds(roles: Roles, array: StoredArray, dimensions: tuple[str, ...], vertices: int) -> Degrees | None:
+def _stated_bounds(roles: Roles, array: NamedArray, dimensions: tuple[str, ...], vertices: int) -> Degrees | None:
     """Return a coordinate's bounds, along `dimensions` and then the vertices, if it has any of that shape."""
     if (bounds := roles.arrays.get(array.text("bounds"))) is None or bounds.is_text:
         return None
@@ -128,7 +128,7 @@ def _two_dimensional(
 
 
 def _rotated(
-    roles: Roles, places: PlaceCoordinates, mapping: StoredArray, dimensions: tuple[str, str]
+    roles: Roles, places: PlaceCoordinates, mapping: NamedArray, dimensions: tuple[str, str]
 ) -> MapLayout | None:
     """Return the layout of a grid with a moved pole, by the true place of each of its cells."""
     rows, columns = degrees_of(places.latitude).ravel(), degrees_of(places.longitude).ravel()

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from datakiln.grid.sources.arrays.formats.stored import StoredArray
+from datakiln.grid.sources.arrays.formats.stored import NamedArray
 from datakiln.grid.sources.arrays.roles import Roles, has_usual_name, is_attached
 from datakiln.grid.sources.arrays.times import units
 from datakiln.grid.timeline import DAY, HOUR
@@ -18,11 +18,11 @@ _DATE_PARTS = ("year", "month", "day", "hour")
 class TimeCoordinate:
     """The arrays that give a time together: a time, a forecast's start and lead time, or the parts of a date."""
 
-    parts: tuple[tuple[str, StoredArray], ...]
+    parts: tuple[tuple[str, NamedArray], ...]
     """Each array with its role. The first is the main one, whose attributes state the calendar."""
 
     @property
-    def main(self) -> StoredArray:
+    def main(self) -> NamedArray:
         return self.parts[0][1]
 
     @property
@@ -34,7 +34,7 @@ class TimeCoordinate:
         """CF's name for the calendar. An unknown one raises a `ValueError`."""
         return units.cf_calendar(self.main.text("calendar") or self.main.text("calendar_type"))
 
-    def decode(self, values_of: Callable[[StoredArray], NDArray[Any]]) -> units.Moments:
+    def decode(self, values_of: Callable[[NamedArray], NDArray[Any]]) -> units.Moments:
         """Return the times, or raise a `ValueError` that says why there are none.
 
         `values_of` gives the values of each array, in shapes that broadcast against each other.
@@ -71,10 +71,10 @@ class TimeCoordinate:
         return units.from_digits(values, stated_units, self.calendar)
 
 
-def find_time(roles: Roles, variable: StoredArray, dimensions: Collection[str]) -> TimeCoordinate | None:
+def find_time(roles: Roles, variable: NamedArray, dimensions: Collection[str]) -> TimeCoordinate | None:
     """Return what dates a variable, among the arrays that have no other than the given `dimensions`."""
 
-    def best(role: str) -> StoredArray | None:
+    def best(role: str) -> NamedArray | None:
         fitting = [array for array in roles.holders(role) if set(array.dimensions) <= set(dimensions)]
         return max(fitting, key=lambda array: _merit(array, role, variable), default=None)
 
@@ -87,7 +87,7 @@ def find_time(roles: Roles, variable: StoredArray, dimensions: Collection[str]) 
         return TimeCoordinate((("time", time), ("lead time", lead)) if lead and along_lead else (("time", time),))
     if start and not time:
         return TimeCoordinate((("time", start), ("lead time", lead)) if lead else (("time", start),))
-    date: list[tuple[str, StoredArray]] = []
+    date: list[tuple[str, NamedArray]] = []
     for role in _DATE_PARTS:
         if not (part := best(role)):
             break
@@ -100,7 +100,7 @@ def find_time(roles: Roles, variable: StoredArray, dimensions: Collection[str]) 
     return TimeCoordinate((found,)) if (found := next(undated, None)) else None
 
 
-def _merit(array: StoredArray, role: str, variable: StoredArray) -> tuple[bool, ...]:
+def _merit(array: NamedArray, role: str, variable: NamedArray) -> tuple[bool, ...]:
     """Return a key by which the likeliest of several arrays in one role sorts last."""
     return (
         units.counts_from_origin(array.text("units")),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, StoredArray, arranged, without_group
+from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray, arranged, without_group
 from datakiln.grid.sources.arrays.packing import coordinate_values
 from datakiln.grid.sources.arrays.roles import Roles
 from datakiln.grid.sources.arrays.times import units
@@ -32,7 +32,7 @@ def record_times(roles: Roles, time: TimeCoordinate) -> RecordTimes:
     shape = tuple(roles.sizes[name] for name in time.dimensions)
     count = _checked_count(math.prod(shape))
 
-    def values_of(array: StoredArray) -> NDArray[Any]:
+    def values_of(array: NamedArray) -> NDArray[Any]:
         return arranged(coordinate_values(array), array.dimensions, time.dimensions)
 
     try:
