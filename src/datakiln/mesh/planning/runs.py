@@ -35,9 +35,10 @@ def plan_runs(dataset: Dataset[MeshSettings]) -> tuple[list[Stage], Callable[[Wo
     splits = {split: members[: settings.limit] for split, members in assign_splits(runs, rules).items()}
 
     # One run stands for all, which spares planning a second look at every frame's file.
-    sizes = [state.size for state in next(iter(splits.values()))[0].states()]
+    example = next(iter(splits.values()))[0]
+    sizes = [state.size for state in example.states()]
     run_bytes = sum(sizes) + BYTES_PER_FILE * len(sizes)
-    cost = partial(_streaming_cost, max(sizes), 4 if runs[0].is_one_file else FRAME_EXPANSION)
+    cost = partial(_streaming_cost, _memory_to_decode(example, max(sizes)))
     libraries = ("h5py", "vtk") if any(run.needs_vtk for run in runs) else ("h5py",)
     decodes = {
         split: tuple(
@@ -115,6 +116,15 @@ def _decode_options(settings: MeshSettings) -> DecodeOptions:
     )
 
 
-def _streaming_cost(largest_file: int, expansion: int, work: Workload) -> Cost:
-    """Estimate for a stage that holds a few frames at a time. A file is one frame, or else a whole run."""
-    return Cost.of(memory=largest_file * expansion, traffic=4 * (work.size + BYTES_PER_FILE * work.files))
+def _memory_to_decode(run: Run, largest_file: int) -> float:
+    """Estimate the bytes that decoding holds: one frame, or for an .npz, the whole run."""
+    if run.entry.suffix.lower() == ".npz":
+        return 4 * largest_file
+    if run.format in ("arrays", "vtkhdf", "xdmf"):  # One file holds all frames, and a large one many of them.
+        return min(FRAME_EXPANSION * largest_file, 2e9 + largest_file / 5)
+    return FRAME_EXPANSION * largest_file
+
+
+def _streaming_cost(memory: float, work: Workload) -> Cost:
+    """Estimate for a stage that passes once over its runs, and holds a few frames at a time."""
+    return Cost.of(memory=memory, traffic=4 * (work.size + BYTES_PER_FILE * work.files))

@@ -37,11 +37,6 @@ class Run(Source):
     def needs_vtk(self) -> bool:
         return self.format != "arrays"
 
-    @property
-    def is_one_file(self) -> bool:
-        """Whether one file holds the arrays of all its frames."""
-        return self.format in ("arrays", "vtkhdf", "xdmf")
-
     def states(self) -> Iterator[FileState]:
         """Yield the state of every file that holds a part of the run, named relative to `path`."""
         with prefixed(f"run {self.name}"):
