@@ -50,10 +50,11 @@ def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], cells: S
             )
             schedules[names[start]].append(Schedule(names[start], tuple(channels), steps, weights, files, records))
     files_of = {name: {file for each in own for row in each.files for file in row} for name, own in schedules.items()}
+    # A series is so small that starting a job for each year would take longer than loading all of it.
     read_whole = {
         number
         for number, file in enumerate(source.files)
-        if file.kind.format not in ARRAY_FORMATS or file.kind.contents.has_long_chunks
+        if not any(cells) or file.kind.format not in ARRAY_FORMATS or file.kind.contents.has_long_chunks
     }
     parts = []
     for periods, numbers in _grouped(files_of, read_whole):
