@@ -97,6 +97,15 @@ def test_shift_moves_accumulations_into_the_day_that_they_end(downloads):
     assert_same(downloads.build(sources, time_step="day")["v"], expected)
 
 
+def test_accumulations_with_bounds_need_no_shift_and_are_told_so(downloads):
+    ends = pd.date_range("2000-01-01 01:00", periods=48, freq="h")
+    source = with_bounds(maps(ends), ends - pd.Timedelta(hours=1), ends)
+    chosen = {"path": downloads.save("a.nc", source), "aggregate": "sum"}
+    assert_same(downloads.build({"a": chosen}, time_step="day")["v"], source.v.astype("f8").coarsen(time=24).sum())
+    assert "`shift`" not in downloads.warnings
+    assert "`shift` moves it further" in downloads.build({"a": chosen | {"shift": "-1h"}}, time_step="day").warnings
+
+
 def test_a_record_holds_for_each_step_that_its_bounds_span_only_under_sources(downloads):
     starts = months(count=2)
     path = downloads.save("a.nc", source := with_bounds(maps(starts), starts, starts + pd.offsets.MonthBegin()))

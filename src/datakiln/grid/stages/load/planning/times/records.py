@@ -116,7 +116,11 @@ def dated_records(source: CatalogedSource, name: str, holdings: Sequence[Holding
     # CESM begins a file of means with the initial state, as a record of no length.
     kept = is_mean | ~stated if is_mean.any() else np.ones(len(stamps), bool)
     if is_mean.any() and (np.abs(end - stamps) <= BOUND_TOLERANCE * (end - start))[is_mean].all():
-        source.warn("the source stamps each interval with its end. Each is counted where its middle lies.")
+        shifted_too = " `shift` moves it further still: remove that if it was meant to do the same."
+        source.warn(
+            "the source stamps each interval with its end. Each is counted where its middle lies."
+            + shifted_too * (duration_seconds(source.settings.shift or "0s") < 0)
+        )
     bounds = np.stack([start, end], axis=1) if is_mean[kept].all() else None
     positions = [np.arange(count) * (not holding.repeats) for holding, count in zip(holdings, counts, strict=True)]
     records = Records(
