@@ -77,7 +77,7 @@ def batches(folder: Path) -> None:
 
 
 def indexing(root: Path) -> None:
-    [stored] = root.glob("results/.store/a/grid_cube-*")
+    [stored] = (cube.parent for cube in root.glob("results/.store/a/grid_cube-*/cube.npy"))
     options, cube = IndexOptions(WINDOW, (PATCH, PATCH), 2, True, 0, True), np.load(stored / "cube.npy", mmap_mode="r")
     write_index(stored, options, "train", root)
     starts = np.load(root / "index.npy")
