@@ -1,14 +1,15 @@
-"""Converting CSV and NetCDF, at about 1 GB and a tenth of that."""
+"""Reading a CSV table of about 1 GB and of a tenth of that, as a plain `source` and as one of `sources`."""
 
+from functools import partial
 from pathlib import Path
 
-import netCDF4
-import numpy as np
 from pyarrow import csv
 
 from benchmarks.measure import heading, is_quick, medians, memory_rows, ratio_row, row, run_stage, scratch
-from benchmarks.synthetic import DRIVERS, FIRST_YEAR, ocean_batches, ocean_settings
+from benchmarks.synthetic import FIRST_YEAR, ocean_batches, ocean_settings
 from datakiln.core.wording import size_text
+
+MONTHS = 100
 
 
 def write_csv(path: Path, months: int) -> None:
@@ -17,40 +18,28 @@ def write_csv(path: Path, months: int) -> None:
             writer.write_batch(batch)
 
 
-def write_netcdf(path: Path, months: int) -> None:
-    with netCDF4.Dataset(path, "w") as file:
-        for name, values in {
-            "time": 15 + 30 * np.arange(months),
-            "lat": np.arange(180) - 89.5,
-            "lon": np.arange(360) + 0.5,
-        }.items():
-            file.createDimension(name, len(values))
-            file.createVariable(name, "f8", name)[:] = values
-        file["time"].setncatts({"units": f"days since {FIRST_YEAR}-01-01", "calendar": "360_day"})
-        variables = {name: file.createVariable(name, "f4", ("time", "lat", "lon")) for name in (*DRIVERS, "pco2")}
-        for step, batch in enumerate(ocean_batches(months)):
-            for name, variable in variables.items():
-                variable[step] = batch[name].to_numpy().reshape(180, 360)
+def settings_for(path: Path, stage: str) -> dict[str, object]:
+    """A plain `source` is converted. Under `sources`, the same table is loaded."""
+    settings = ocean_settings(path, 1)
+    return settings if stage == "convert" else settings | {"source": None, "sources": {"sea": {"path": path}}}
 
 
 def main(shrink: int) -> None:
-    heading("Converting a grid's source")
+    heading("Reading a CSV table")
     stages = {}
-    for name, suffix, write, months in (("CSV", "csv", write_csv, 10), ("NetCDF", "nc", write_netcdf, 40)):
-        with scratch() as folder:
-            paths = {times: Path(folder, f"{times}.{suffix}") for times in (1, 10)}
-            for times, path in paths.items():
-                write(path, times * months // shrink)
-            runs = medians(
-                {
-                    times: lambda path=path: run_stage(path.parent, ocean_settings(path, 1), "convert")
-                    for times, path in paths.items()
-                }
-            )
-            sizes = {times: f"{name} of {size_text(path.stat().st_size)}" for times, path in paths.items()}
-        ratio_row(sizes[10], runs[10], runs[1], "a tenth of the rows", at_most=12)
-        row("Its peak memory", f"{runs[10].peak_mb:,.0f} MB", "under 1 GB", runs[10].peak_mb < 1000)
-        stages |= {sizes[times]: {"convert": each} for times, each in runs.items()}
+    with scratch() as folder:
+        paths = [Path(folder, name, "sea.csv") for name in ("tenth", "all")]
+        for path, months in zip(paths, (MONTHS // 10, MONTHS), strict=True):
+            path.parent.mkdir()
+            write_csv(path, months // shrink)
+        sizes = {path: f"CSV of {size_text(path.stat().st_size)}" for path in paths}
+        for verb, stage in (("Converting", "convert"), ("Loading", f"load-sea-{FIRST_YEAR}")):
+            runs = medians({path: partial(run_stage, path.parent, settings_for(path, stage), stage) for path in paths})
+            tenth, whole = (runs[path] for path in paths)
+            ratio_row(f"{verb} a {sizes[paths[1]]}", whole, tenth, "a tenth of the rows", at_most=12)
+            row("Its peak memory", f"{whole.peak_mb:,.0f} MB", "under 1 GB", whole.peak_mb < 1000)
+            for path in paths:
+                stages.setdefault(sizes[path], {})[stage] = runs[path]
     memory_rows(stages)
 
 

@@ -199,3 +199,11 @@ def test_a_long_table_without_places_builds_once_they_are_named(sea, monkeypatch
     save(sea, TABLE.rename(columns={"latitude": "y", "longitude": "x"}))
     assert "Name its latitude and longitude with `coordinates`" in sea.refusal(**as_source())
     assert_close(sea.build(**as_source(coordinates={"latitude": "y", "longitude": "x"})).cube(), CLEAN)
+
+
+def test_a_series_with_an_unusual_time_builds_once_that_is_named(sea):
+    series = {"path": save(sea, pd.DataFrame({"when": DATES.unique(), "soi": range(36)}), "soi.csv")}
+    sources = {"soi": series, "sea": save(sea, TEXT)}
+    assert "If it is a series, set `coordinates: {time: ...}`" in sea.refusal(None, sources=sources)
+    series["coordinates"] = {"time": "when"}
+    assert (sea.build(None, sources=sources, norm_columns=[]).cube()[..., 4] == np.arange(24)).all()

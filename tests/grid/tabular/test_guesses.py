@@ -207,3 +207,11 @@ def test_no_glob_is_offered_that_would_match_another_file(data):
     for path in paths:
         path.touch()
     assert (glob_for(paths).name, glob_for(paths[:2])) == ("*.nc", None)
+
+
+def test_a_mooring_beside_a_grid_gives_the_labels_as_points(data, init):
+    field("sst", MONTHS).to_netcdf(data / "a.nc")
+    pd.DataFrame({"Date/Time": DAYS, "lat": 12.3, "lon": 45.6, "pco2": 400}).to_csv(data / "buoy.tab", sep="\t")
+    project, datasets = init(data / "a.nc", data / "buoy.tab")
+    [cube] = (project.results / next(iter(datasets))).glob("preprocessed_train*[0-9]_data_1.npy")
+    assert np.argwhere(np.isfinite(np.load(cube)[..., -1]).all(axis=2)).tolist() == [[5, 4]]

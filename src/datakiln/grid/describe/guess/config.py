@@ -31,7 +31,7 @@ def guess_datasets(arguments: Sequence[Path]) -> list[tuple[list[Path], list[Sug
     files: dict[Path, FileOutline] = {}
     for argument, pattern in patterns.items():
         try:
-            for outline in outlines_of(pattern, argument):
+            for outline in outlines_of(pattern, argument, stations_as_points=len(patterns) > 1):
                 files.setdefault(outline.path.absolute(), outline)
         except DataError:
             if not _is_folder(argument, patterns):
@@ -61,7 +61,7 @@ def _dataset_settings(products: Sequence[Product], patterns: Mapping[Path, Path]
 
     own = {
         name: [
-            *([Suggestion("points", True, "scattered observations")] if each.is_points else []),
+            *([Suggestion("points", True, "a guess: its observations are on no grid")] if each.is_points else []),
             *select_settings([variable for source, variable in channels.values() if source == name]),
             *timings[name].settings,
         ]

@@ -3,12 +3,13 @@
 import glob
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from datakiln.core.errors import DataError
 from datakiln.grid.format import COORDINATES
-from datakiln.grid.sources.contents import FileContents, Places, RecordTimes, Variable
+from datakiln.grid.sources.contents import FileContents, Places, RecordTimes, RectilinearGrid, Variable
 from datakiln.grid.sources.files import ARRAY_FORMATS, format_of, matches, pattern_inside, require_readers
 from datakiln.grid.sources.names import folded
 from datakiln.grid.sources.snapping import NotOnAGridError
@@ -51,13 +52,16 @@ def pattern_of(argument: Path) -> Path | None:
     return argument if files and all(map(_is_source, files)) else None
 
 
-def outlines_of(pattern: Path, argument: Path) -> list[FileOutline]:
-    """Look at each file that matches. Files on one grid share one copy of it, since there may be thousands."""
+def outlines_of(pattern: Path, argument: Path, *, stations_as_points: bool = False) -> list[FileOutline]:
+    """Look at each file that matches. Files on one grid share one copy of it, since there may be thousands.
+
+    With `stations_as_points`, a table at one place, such as a mooring's, is taken for points and not for a grid.
+    """
     files = matches(pattern)
     require_readers(map(format_of, files))
     outlines: list[FileOutline] = []
     for path in files:
-        contents = _contents_of(path)
+        contents = _contents_of(path, stations_as_points)
         if not contents.groups:
             raise DataError(f"{path} holds no variable.\nLeave it out.")
         if outlines:
@@ -84,13 +88,15 @@ def _is_source(path: Path) -> bool:
         return False
 
 
-def _contents_of(path: Path) -> FileContents:
-    try:
-        with open_source(path, ReadOptions()) as file:
+def _contents_of(path: Path, stations_as_points: bool) -> FileContents:
+    """Describe a file as maps or a series, or else as points."""
+    with suppress(NotOnAGridError), open_source(path, ReadOptions()) as file:
+        grids = [group.places for group in file.contents.groups if isinstance(group.places, RectilinearGrid)]
+        is_station = any(len(grid.latitude) == len(grid.longitude) == 1 for grid in grids)
+        if not (stations_as_points and is_station and format_of(path) not in ARRAY_FORMATS):
             return file.contents
-    except NotOnAGridError:
-        with open_source(path, ReadOptions(points=True)) as file:
-            return file.contents
+    with open_source(path, ReadOptions(points=True)) as file:
+        return file.contents
 
 
 def _sharing_places(contents: FileContents, places: Places) -> FileContents:

@@ -55,7 +55,9 @@ def source_timing(product: Product, step: TimeStep) -> SourceTiming:
     timeline = Timeline(step, product.times[0].calendar)
     steps = timeline.steps_at(product.moments)
     if product.is_points:
-        return SourceTiming([Suggestion("aggregate", "mean", "of those in one cell and step")], set(steps.tolist()))
+        return SourceTiming(
+            [Suggestion("aggregate", "mean", "a guess, for the points in one cell and step")], set(steps.tolist())
+        )
     settings, own = _overlap_settings(product), product.own_step
     if STEP_SECONDS[own] > STEP_SECONDS[step] and own in _HOLDING_ROLES:
         settings.append(Suggestion("time", _HOLDING_ROLES[own], f"a record holds for every step of its {own}"))

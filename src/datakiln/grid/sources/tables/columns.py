@@ -168,7 +168,7 @@ def find_table_coordinates(names: Sequence[str], chosen: Mapping[str, str]) -> d
     """Return the column of each coordinate that has one. A table may also give its time as `YY MM DD`."""
     found = find_coordinates(names, chosen)
     if "time" not in found:
-        if "year" not in found and (date := _first_named(names, _DATE_NAMES)):
+        if not found.keys() >= {"year", "month"} and (date := _first_named(names, _DATE_NAMES)):
             return found | {"time": date}
         if year := found.get("year") or _first_named(names, ("yyyy", "yy")):
             found |= {"year": year}

@@ -18,6 +18,8 @@ from datakiln.grid.sources.tables.csv.batches import csv_batches
 from datakiln.grid.sources.tables.numbers import as_text, is_text, plain_type
 from datakiln.grid.sources.tables.table import BATCH_ROWS, batch_rows, converted_file, reading
 
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
 
 def convert_sources(sources: Sequence[Source], coordinates: Mapping[str, str], out: Path) -> None:
     """Write each file that is not Arrow already into the folder `out`, where `SourceTable` finds it."""
@@ -87,7 +89,7 @@ def _stream_batches(path: Path) -> Iterator[pa.RecordBatch]:
     with reading(path, "an Arrow stream"), pa.OSFile(bytes(path)) as handle:
         reader = pa.ipc.open_stream(handle)
         yield from _plain(reader.schema, iter(reader))
-        if handle.read_at(4, handle.size() - 4) != bytes(4):
+        if handle.read_at(8, handle.size() - 8) != _END_OF_STREAM:
             warn(f"{path.name} lacks the mark that ends an Arrow stream. Check that its writer finished.")
 
 

@@ -148,6 +148,8 @@ def _grid_layout(file: TableFile, times: TimeReader | None, found: dict[str, Tal
     check_fills_grid(
         shape, stamps.counts, (as_found.cells(each, each.complete) for each in located_rows(file, times, []))
     )
+    if min(shape) > 2 and stamps.counts.max() <= max(shape) and not _fills_more_than(max(shape), file, times, as_found):
+        raise not_on_a_grid("they lie at a few stations, which share no latitudes and longitudes")
     for role, axis in axes.items():
         check_for_slips(role, axis, len(stamps.values))
     latitude, longitude = (completed(role, axis.values) for role, axis in axes.items())
@@ -158,6 +160,15 @@ def _grid_layout(file: TableFile, times: TimeReader | None, found: dict[str, Tal
             "Give them in degrees, or set `coordinates` if they are swapped with the longitudes."
         )
     return replace(as_found, latitude=Axis(latitude), longitude=Axis(longitude, wraps))
+
+
+def _fills_more_than(count: int, file: TableFile, times: TimeReader | None, layout: TableLayout) -> bool:
+    """Say whether more than `count` cells have a row at some time."""
+    filled = np.empty(0, np.int64)
+    for located in located_rows(file, times, []):
+        if len(filled := np.union1d(filled, layout.cells(located, located.complete))) > count:
+            return True
+    return False
 
 
 def _find_levels(

@@ -151,7 +151,8 @@ class RowBatch:
         for number, text in enumerate(texts):
             if text and (value := parse(text)) is None:
                 problem = f"`{name}` holds {text!r:.80}, which is not a date that can be read for sure."
-                raise self.error(np.argmax(positions == number), f"{problem}\n{_WRITE_DATES}")
+                remedy = f"{_WRITE_DATES} Remove any row of totals."
+                raise self.error(np.argmax(positions == number), f"{problem}\n{remedy}")
             if text:
                 parsed[number] = value
         return parsed[positions]

@@ -147,4 +147,6 @@ def _no_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> DataError:
             "Name the columns in a row above the data, such as `time,latitude,longitude,sst`."
         )
     find_table_coordinates(likeliest, chosen)  # It raises if `coordinates` names a column that is not there.
-    return missing_coordinate("latitude", likeliest)
+    return DataError(
+        f"{missing_coordinate('latitude', likeliest)} If it is a series, set `coordinates: {{time: ...}}` on its source."
+    )
