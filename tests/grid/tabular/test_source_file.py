@@ -238,6 +238,6 @@ def test_the_real_series_and_track_equal_pandas_reading(samples):
 @pytest.mark.parametrize("stations", [3, 4, 12])
 def test_fixed_stations_are_no_grid(opened, stations):
     places = TRACK[:stations].drop(columns="time")
-    with opened(pd.concat(places.assign(time=time) for time in TIMES)) as file:
-        with pytest.raises(DataError, match="`points: true`"):
-            _ = file.contents
+    table = pd.concat(places.assign(time=time) for time in TIMES)
+    with opened(table) as file, pytest.raises(DataError, match="`points: true`"):
+        _ = file.contents

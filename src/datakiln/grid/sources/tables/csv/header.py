@@ -148,5 +148,5 @@ def _no_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> DataError:
         )
     find_table_coordinates(likeliest, chosen)  # It raises if `coordinates` names a column that is not there.
     return DataError(
-        f"{missing_coordinate('latitude', likeliest)} If it is a series, set `coordinates: {{time: ...}}` on its source."
+        f"{missing_coordinate('latitude', likeliest)} If it is a series, set `coordinates: {{time: ...}}`."
     )
