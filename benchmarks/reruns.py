@@ -26,7 +26,7 @@ def built(folder: Path, config: dict[str, object]) -> Path:
 
 
 def rerun(folder: Path) -> Run:
-    done = snakemake(folder, "--snakefile", SNAKEFILE)
+    done = snakemake(folder, "--snakefile", SNAKEFILE, "--workflow-profile", BUNDLE / "profiles" / "default")
     if "Nothing to be done" not in max((folder / ".snakemake" / "log").iterdir()).read_text():
         sys.exit(f"The rerun in {folder} had work to do.")
     return done

@@ -1,4 +1,4 @@
-"""`datakiln verify`."""
+"""`datakiln verify`: check a result, or a file with checksums of its own, byte for byte."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -38,6 +38,7 @@ def _verify_result(folder: Path, files: dict[str, FileRecord]) -> str:
 
 
 def _damage(path: Path, expected: FileRecord) -> str | None:
+    """Return a sentence on what is wrong with a published file, or None if it is as the manifest says."""
     if not path.is_file():
         return f"{path} is missing."
     size = path.stat().st_size

@@ -1,1 +1,1 @@
-"""What the kinds share. Private."""
+"""What the three kinds of dataset share. Nothing here is public."""

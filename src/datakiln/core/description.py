@@ -8,8 +8,10 @@ REPORT = "report.html"
 
 @dataclass(frozen=True)
 class ReportOptions:
+    """The options of every kind's report stage."""
+
     warnings: tuple[str, ...]
-    """Those about the config, which planning raises and no stage does."""
+    """The warnings about the config, which planning raises and no stage does."""
     details: object = None
     """The options of the stage named `report`, if the kind's plan has one. The pipeline completes that stage."""
 

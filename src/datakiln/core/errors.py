@@ -35,7 +35,7 @@ def prefixed(place: object) -> Iterator[None]:
 
 @contextmanager
 def collected_warnings(on_each: Callable[[str], None] = lambda message: None) -> Iterator[set[str]]:
-    """Keep warnings about the data, in place of printing them. Those of libraries go to the log alone."""
+    """Yield a set that collects the warnings about the data. Libraries' warnings go to the log alone."""
     raised: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *_: object) -> None:
@@ -51,7 +51,7 @@ def collected_warnings(on_each: Callable[[str], None] = lambda message: None) ->
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, or lists the choices where none is near."""
+    """Return a sentence that names the nearest choice, or lists the choices where none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if near := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean `{by_folded[near[0]]}`?"

@@ -14,18 +14,23 @@ NEWEST_FORMAT_VERSION = 2
 
 
 class NoManifestError(DataError):
-    """The folder is no finished result. One that a later release wrote is, and must be neither read nor replaced."""
+    """The folder is no finished result.
+
+    A result of a later release raises a plain `DataError` instead, since it must be neither read nor replaced.
+    """
 
 
 @dataclass(frozen=True)
 class FileRecord:
+    """A file's size in bytes, and its XXH3 64-bit checksum in hexadecimal."""
+
     size: int
     xxh3_64: str
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Stands for the names, sizes and modification times of a source's files."""
+    """The number and total bytes of a source's files, and a hash of their names, sizes and modification times."""
 
     files: int
     size: int
@@ -34,6 +39,8 @@ class Fingerprint:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The content of `manifest.json`. docs/reruns.md describes each key."""
+
     dataset: str
     kind: str
     settings: dict[str, Any]
@@ -59,6 +66,7 @@ class Manifest:
 
 
 def check_format_version(path: Path, version: int) -> None:
+    """Raise if the file at `path` has a format version that this release cannot read."""
     if version > NEWEST_FORMAT_VERSION:
         raise DataError(
             f"{path} has format version {version}, and this datakiln reads up to {NEWEST_FORMAT_VERSION}. "
@@ -67,7 +75,7 @@ def check_format_version(path: Path, version: int) -> None:
 
 
 def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
-    """The manifest of a finished result folder, which must be of `kind` if that is given."""
+    """Read the manifest of a finished result folder, which must be of `kind` if that is given."""
     path = folder / MANIFEST
     try:
         content = json.loads(path.read_bytes())
@@ -90,7 +98,7 @@ def read_manifest(folder: Path, kind: str | None = None) -> Manifest:
 
 
 def published_file(folder: Path, name: str) -> Path:
-    """A file that the manifest lists, once it is seen to be there at its full size."""
+    """Return the path of a file that the manifest lists, after checking that it is there at its full size."""
     path, expected = folder / name, read_manifest(folder).files[name]
     if not path.is_file() or path.stat().st_size != expected.size:
         raise DataError(f"{path} is missing, or is not of the manifest's size.\nRun `snakemake`, or copy it again.")

@@ -24,6 +24,7 @@ class Progress:
         self._lock = threading.Lock()
 
     def advance(self, amount: int) -> None:
+        """Count that many more units as done, and log a line if one is due."""
         with self._lock:
             self._done += amount
             now = monotonic()

@@ -22,6 +22,8 @@ matplotlib.rcParams.update({"text.parse_math": False, "font.size": 10, "axes.tit
 
 @dataclass(frozen=True)
 class Picture:
+    """An encoded image and its caption."""
+
     caption: str
     content: bytes
     format: Literal["png", "jpeg"] = "png"
@@ -38,11 +40,12 @@ class Gallery:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure of that many inches. The page is about 8 wide."""
+    """Return an empty figure of that many inches. The page is about 8 inches wide."""
     return Figure(figsize=(width, height), dpi=DOTS_PER_INCH, layout="constrained")
 
 
 def picture_of(figure: Figure, caption: str) -> Picture:
+    """Render a figure as a PNG whose bytes do not name Matplotlib's version."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", bbox_inches="tight", pad_inches=0.04, metadata={"Software": None})
     return Picture(caption, buffer.getvalue())

@@ -19,20 +19,23 @@ class FileState(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """One file of a dataset's source. A kind that reads a whole folder overrides `states`."""
+    """One file that a stage reads. A subclass that stands for several files overrides `states`."""
 
     path: Path
     name: str
     """Its name in keys and manifests. It does not say where the source lies, so that a source can move."""
 
     def states(self) -> Iterator[FileState]:
-        """The state of each file that is read, in an order that depends on the names alone."""
+        """Yield the state of each file that is read, as the disk has it now, in an order that the names decide.
+
+        Each file lies at `path / state.name`.
+        """
         status = self.path.stat()
         yield FileState("", status.st_size, status.st_mtime_ns)
 
 
 def missing_source(problem: str) -> DataError:
-    """The error for source files that are gone; `problem` says which."""
+    """Return the error for source files that are gone; `problem` says which."""
     return DataError(
         f"{problem}\nCorrect `source`, or restore the files. "
         "If you deleted them on purpose, set `frozen: true` to keep the published files as they are."

@@ -36,14 +36,14 @@ class Dataset(Generic[S]):
 
 @dataclass(frozen=True)
 class Cost:
-    """What a stage asks of a cluster at its first attempt."""
+    """The memory and time that a stage asks of a cluster at its first attempt."""
 
     mem_mb: int = 1000
     minutes: int = 10
 
     @classmethod
     def of(cls, *, memory: float = 0, traffic: float = 0) -> Self:
-        """From the bytes that a job holds besides its libraries, and those that it moves, at a busy cluster's pace."""
+        """Estimate a cost from the bytes that a job holds besides its libraries, and those that it reads and writes."""
         return cls(max(cls.mem_mb, 400 + int(memory / 1e6)), cls.minutes + int(traffic / SLOW_BYTES_PER_MINUTE))
 
 
@@ -80,7 +80,7 @@ class Stage:
 
     name: str
     options: object = None
-    """A frozen dataclass of plain values: the slice of the settings that the stage uses, defaults resolved."""
+    """A frozen dataclass of plain values: the settings that the stage uses. The order of a mapping counts."""
     split: str | None = None
     sources: tuple[Source, ...] = ()
     needs: tuple["Stage", ...] = ()
@@ -92,7 +92,7 @@ class Stage:
     Their contents are in the key. Where another dataset publishes one, this stage waits for the stage that makes it.
     """
     libraries: tuple[str, ...] = ()
-    """Distributions whose version belongs in the key."""
+    """The distributions, such as decoders, whose version can show in the result and so belongs in the key."""
     cost: Callable[[Workload], Cost] = lambda _: Cost()
     product: str = ""
     """What `datakiln status` calls its result, such as "HDF5 file", where `name` is no noun for it."""

@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """As `map`, but working ahead, by no more items than there are threads."""
+    """Yield `function(item)` for each item, in order. Threads work ahead, by no more items than there are threads."""
     if threads == 1:
         yield from map(function, items)
         return

@@ -13,12 +13,12 @@ _REMEDIES = {
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """For example "1 split", "2,000 cells" or, given the plural, "3 indexes"."""
+    """Return a count with its noun, such as "1 split", "2,000 cells" or, given the plural, "3 indexes"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def size_text(size: float) -> str:
-    """A number of bytes in decimal units, such as "13.6 GB"."""
+    """Return a number of bytes in decimal units, such as "13.6 GB"."""
     if size < 1000:
         return f"{size:.0f} B"
     for unit in ("kB", "MB", "GB"):
@@ -29,14 +29,14 @@ def size_text(size: float) -> str:
 
 
 def duration_text(seconds: float) -> str:
-    """A rough duration, such as "45 s", "12 min" or "1.5 h"."""
+    """Return a rough duration, such as "45 s", "12 min" or "1.5 h"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def os_error_text(error: OSError) -> str:
-    """The file, what the system said of it, and the remedy if there is a usual one."""
+    """Return a message that names the file, what the system said of it, and the remedy if there is a usual one."""
     if error.errno is None or error.strerror is None:
         return str(error)
     place = f"{error.filename}: " if error.filename else ""

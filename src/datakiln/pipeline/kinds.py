@@ -15,19 +15,19 @@ KINDS = ("mesh", "grid", "archive")
 
 
 class Planner(Protocol):
-    """`datakiln.<kind>.plan`. Every run and every job imports it, so it imports nothing heavy, not even NumPy."""
+    """The module `datakiln.<kind>.plan`. Every run imports it, so at its top it imports nothing heavy."""
 
     SETTINGS: type[DatasetSettings]
 
     def plan(self, dataset: Dataset[Any]) -> Sequence[Stage]:
-        """The stages, each after those it needs. Raises `DataError` for what can be known to fail before any job."""
+        """Return the stages, each after those it needs. Raises `DataError` for what can be seen to fail already."""
 
 
 class Inspector(Protocol):
-    """`datakiln.<kind>.describe.inspection`. Where it may return None, that means that the path is not of this kind."""
+    """The module `datakiln.<kind>.describe.inspection`. A function returns None for a path of another kind."""
 
     def suggest(self, source: Path) -> Sequence[Suggestion] | None:
-        """The settings that build `source` as it is. A first one named `source` is a pattern inside that folder."""
+        """Return the settings that build `source`. A first one named `source` is a pattern inside that folder."""
 
     def describe(self, path: Path) -> Sequence[TextTable] | None:
         """Describe a source, or a single file of a source or a result."""
@@ -40,15 +40,17 @@ class Inspector(Protocol):
 
 
 def planner(kind: str) -> Planner:
+    """Import and return the module that plans datasets of this kind."""
     return cast(Planner, import_module(f"datakiln.{kind}.plan"))
 
 
 def inspector(kind: str) -> Inspector:
+    """Import and return the module that describes sources and results of this kind."""
     return cast(Inspector, import_module(f"datakiln.{kind}.describe.inspection"))
 
 
 def unknown_source(path: Path) -> DataError:
-    """The error for a path that no kind takes."""
+    """Return the error for a path that no kind takes."""
     if not path.exists():
         return DataError(f"{path} does not exist. Check the path.")
     return DataError(

@@ -32,7 +32,7 @@ def gather_config(files: Sequence[Path], given: Mapping[str, Any] | None = None)
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
-    """The mapping in a YAML or JSON file."""
+    """Read the mapping in a YAML or JSON file."""
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise DataError(f"{path} is larger than a config may be ({size_text(MAX_CONFIG_BYTES)}). Is it the right file?")
     text = path.read_bytes()

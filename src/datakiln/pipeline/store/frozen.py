@@ -13,7 +13,7 @@ from datakiln.pipeline.store.seals import Seals
 
 
 def restore_frozen(config: Config, name: str) -> None:
-    """Link published files that were deleted again, from the store, which may hold their only copy."""
+    """Bring back the published files that were deleted, from the store, which may hold their only copy."""
     store = DatasetStore(config.output_dir, name)
     if not (receipt := store.published()):
         return
