@@ -13,11 +13,11 @@ SETTINGS = {
 }
 
 
-def write_month(lab, month, seed=0):
+def write_month(lab, month, seed=0, file_format="NETCDF3_CLASSIC"):
     """Write the map of a month, counted from January 2000."""
     path = lab.data / "sat" / f"{2000 + month // 12}-{month % 12 + 1:02}.nc"
     path.parent.mkdir(exist_ok=True)
-    with netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC") as file:
+    with netCDF4.Dataset(path, "w", format=file_format) as file:
         for axis in ("lat", "lon"):
             file.createDimension(axis, 4)
             file.createVariable(axis, "f4", (axis,))[:] = np.arange(4) + 0.5

@@ -191,7 +191,7 @@ def test_a_published_file_that_was_written_to_is_kept_aside_and_rebuilt(lab):
 
 def test_a_forced_stage_is_run_and_published_again(lab):
     before = lab.published()
-    assert lab.rerun("--forcerun", "grid_cube") == CUBES
+    assert lab.rerun("--forcerun", "grid_fit", "grid_cube") == {"sea/fit"} | CUBES
     assert lab.published() == before
     assert all(cube.stat().st_nlink == 2 for cube in lab.results.glob("sea/*_sea.npy"))
     lab.assert_idle()

@@ -1,5 +1,7 @@
 """A dataset in parts: a new month costs a month, and what comes out the same is linked."""
 
+import fcntl
+import os
 import random
 
 import pytest
@@ -96,6 +98,14 @@ def test_another_version_of_a_decoder_changes_the_keys_of_the_loads_that_use_it(
     after = Plan(before.config, "ocean")
     changed = {label for label, key in keys.items() if after.key(after.by_label[label]) != key}
     assert changed == {f"load-sat-{year}" for year in range(2000, 2004)}
+
+
+def test_hdf5_takes_no_lock_at_planning_or_in_a_job(ocean):
+    """A file that another process has locked makes `flock` fail, as some file systems always do."""
+    with write_month(ocean, 42, file_format="NETCDF4").open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        ocean.env = {name: value for name, value in os.environ.items() if name != "HDF5_USE_FILE_LOCKING"}
+        assert "ocean/load-sat-2003" in ocean.rerun()
 
 
 def test_clean_drops_the_planning_cache_only_with_its_dataset(ocean):

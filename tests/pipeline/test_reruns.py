@@ -56,7 +56,7 @@ def test_the_valid_years_rebuild_that_split_and_the_train_years_every_split(lab)
     assert not list(lab.results.glob("sea/*valid_2003_2003*"))
     lab.assert_fresh()
     lab.change("sea", splits=splits | {"train": [2000, 2001]})
-    assert lab.rerun() == {"sea/fit"} | CUBES | INDEXES
+    assert lab.rerun() == {"sea/fit", "sea/index-train"} | CUBES  # The other splits' cells are observed as before.
     lab.assert_fresh()
 
 
@@ -79,7 +79,7 @@ def test_a_new_dataset_touches_no_other(lab):
 
 
 def test_an_edit_to_a_module_that_builds_meshes_rebuilds_only_meshes(lab, tmp_path):
-    module = lab.install_copy(tmp_path / "install") / "mesh" / "sources" / "tfrecord.py"
+    module = lab.install_copy(tmp_path / "install") / "mesh" / "format.py"
     module.write_text(module.read_text() + "\nEDITED = True\n")
     assert "flow: the code of datakiln changed" in lab.datakiln("status", check=False)
     rebuilt = lab.rerun()

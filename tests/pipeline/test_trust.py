@@ -13,10 +13,10 @@ import pytest
 from datakiln.archive import PackedFolder
 from datakiln.core.errors import DataError
 from datakiln.pipeline.run.job_files import read_job_file
+from datakiln.pipeline.run.liveness import is_in_use, showing_life
 from datakiln.pipeline.store import seals
 from datakiln.pipeline.store.audit import audit
 from datakiln.pipeline.store.datasets import DatasetStore
-from datakiln.pipeline.store.liveness import is_in_use, showing_life
 from tests.lab import backdate
 
 

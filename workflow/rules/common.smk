@@ -16,7 +16,7 @@ wildcard_constraints:
 rule stage:
     """The base of every stage's rule. The rule <kind>_<stage> runs workflow/scripts/<kind>_<stage>.py."""
     input:
-        ancient(wiring.needs),
+        wiring.needs,
     output:
         record_of("base_stage"),
     log:

@@ -23,7 +23,7 @@ for name in wiring.datasets:
         name:
             f"publish_{name}"
         input:
-            ancient(lambda _, name=name: wiring.receipt(name)),
+            lambda _, name=name: wiring.receipt(name),
         output:
             wiring.data_files(name),
             [report(page, category=name) for page in wiring.reports(name)],

@@ -4,9 +4,9 @@ from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
 from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.plans import make_plans
+from datakiln.pipeline.run.liveness import SILENT_MINUTES, is_in_use
 from datakiln.pipeline.store.datasets import stores_in
 from datakiln.pipeline.store.leftovers import find_leftovers, freed_bytes
-from datakiln.pipeline.store.liveness import SILENT_MINUTES, is_in_use
 
 
 def clean_store(config: Config, *, dry_run: bool, force: bool) -> None:

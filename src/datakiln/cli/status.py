@@ -10,13 +10,13 @@ from datakiln.core.stage import Stage
 from datakiln.core.wording import counted, size_text
 from datakiln.pipeline.config.changes import changed_settings
 from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.frozen import check_frozen
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.plans import check_sources_are_safe
 from datakiln.pipeline.run.phrases import joined, product_phrases
 from datakiln.pipeline.store.audit import Audit, audit
 from datakiln.pipeline.store.datasets import Receipt
 from datakiln.pipeline.store.entries import StageRecord
-from datakiln.pipeline.store.frozen import check_frozen
 from datakiln.pipeline.store.leftovers import find_leftovers, freed_bytes
 
 MOST_REASONS = 6

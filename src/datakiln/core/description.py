@@ -32,6 +32,3 @@ class Suggestion:
     key: str
     value: object
     comment: str = ""
-
-
-Table = TextTable

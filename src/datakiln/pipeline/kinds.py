@@ -55,8 +55,6 @@ def unknown_source(path: Path) -> DataError:
         return DataError(f"{path} does not exist. Check the path.")
     return DataError(
         f"{path} is nothing that datakiln reads.\n"
-        "Name a folder of TFRecords with their meta.json, a feather, Parquet, CSV or NetCDF file, or a folder to pack."
+        "Name NetCDF, GRIB or Zarr data, a feather, Parquet or CSV table, simulation output, a folder of TFRecords "
+        "with their meta.json, or a folder, zip or tar to pack."
     )
-
-
-surveyor = inspector

@@ -22,7 +22,7 @@ from datakiln.pipeline.kinds import planner
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
-from datakiln.pipeline.store.keys import combined, fingerprint_of, key_of
+from datakiln.pipeline.store.keys import ValueKeys, combined, fingerprint_of, key_of
 from datakiln.pipeline.store.origins import Origin, Origins
 
 
@@ -51,6 +51,7 @@ class Plan:
         self._others = {} if others is None else others
         self.code_keys: CodeKeys = next(iter(others.values())).code_keys if others else CodeKeys(config.output_dir)
         self._keys: dict[Stage, str | None] = {}
+        self._option_keys = ValueKeys()
         self._entries: dict[Stage, Entry] = {}
         self._loans: dict[Path, Loan] = {}
         self._sources: dict[Source, tuple[Fingerprint, Origin]] = {}
@@ -122,7 +123,7 @@ class Plan:
         return key_of(
             dataset=self.name,
             label=stage.label,
-            options=stage.options,
+            options=self._option_keys.of(stage.options),
             sources=[self.origin(source).key for source in stage.sources],
             code=self.code_key(stage),
             format_version=stage.format_version,

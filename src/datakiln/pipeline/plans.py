@@ -6,8 +6,8 @@ from collections.abc import Collection
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST
 from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.frozen import check_frozen, restore_frozen
 from datakiln.pipeline.plan import Plan, naming
-from datakiln.pipeline.store.frozen import check_frozen, restore_frozen
 
 
 def make_plans(config: Config) -> dict[str, Plan]:

@@ -10,11 +10,11 @@ from datakiln.core.manifest import MANIFEST
 from datakiln.core.stage import Stage
 from datakiln.pipeline.plan import Plan, naming
 from datakiln.pipeline.run.display import ProgressDisplay
+from datakiln.pipeline.run.liveness import showing_life
 from datakiln.pipeline.run.summary import DatasetOutcome, summary_text
 from datakiln.pipeline.snakemake import SnakemakeRun, cancel_scheduler_timers
 from datakiln.pipeline.store.audit import apply_audit, audit
 from datakiln.pipeline.store.datasets import DatasetStore
-from datakiln.pipeline.store.liveness import showing_life
 from datakiln.pipeline.store.publish import make_replaceable
 from datakiln.pipeline.store.seals import Seals
 

@@ -6,7 +6,7 @@ import sys
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.stage import Stage
 from datakiln.pipeline.plan import Loan, Plan, naming
-from datakiln.pipeline.run.job_files import BorrowedFile, NeededEntry, PlannedSource, StageJob, write_job_file
+from datakiln.pipeline.run.job_files import BorrowedFile, ExpectedSource, NeededEntry, StageJob, write_job_file
 from datakiln.pipeline.store.entries import Entry
 from datakiln.pipeline.store.publish import PlannedVersion
 
@@ -61,7 +61,7 @@ def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
         ),
         borrowed=tuple(map(_borrowed_file, plan.loans(stage))),
         sources=tuple(
-            PlannedSource(plan.fingerprint(source), origins[source], plan.origins.is_noted(origins[source]))
+            ExpectedSource(plan.fingerprint(source), origins[source], plan.origins.is_noted(origins[source]))
             for source in stage.sources
         ),
         published_files=tuple(stage.publishes.values()),

@@ -37,7 +37,7 @@ class BorrowedFile:
 
 
 @dataclass(frozen=True)
-class PlannedSource:
+class ExpectedSource:
     """How one of a job's sources looked when the job was planned."""
 
     fingerprint: Fingerprint
@@ -61,7 +61,7 @@ class StageJob:
     recipe_key: str
     needs: tuple[NeededEntry, ...]
     borrowed: tuple[BorrowedFile, ...]
-    sources: tuple[PlannedSource, ...]
+    sources: tuple[ExpectedSource, ...]
     published_files: tuple[str, ...]
     """The files that the script must write."""
     is_forced: bool

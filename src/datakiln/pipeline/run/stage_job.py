@@ -19,11 +19,11 @@ from datakiln.core.progress import logger
 from datakiln.core.sources import FileState, Source
 from datakiln.pipeline.run.job import Job, current_job
 from datakiln.pipeline.run.job_files import StageJob, unpickle_values
+from datakiln.pipeline.run.liveness import showing_life
 from datakiln.pipeline.run.reuse import FilesOfSources, content_key, link_equal_entry
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.entries import SOURCE_LIST, StageRecord
 from datakiln.pipeline.store.keys import fingerprint_of
-from datakiln.pipeline.store.liveness import showing_life
 from datakiln.pipeline.store.origins import note_origins
 
 # Room for a record and a few small files. Stages that write more ask for more.

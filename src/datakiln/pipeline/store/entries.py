@@ -11,7 +11,6 @@ from pathlib import Path
 from datakiln.core.disk import sync, write_json
 from datakiln.core.errors import DataError
 from datakiln.core.locations import RECORD
-from datakiln.core.locations import STORE as STORE
 from datakiln.core.manifest import FORMAT_VERSION, FileRecord
 
 # The paths of the source files that the stage read, one JSON string on each line.

@@ -17,17 +17,30 @@ KEY_PATTERN = "[0-9a-f]{16}"
 
 def key_of(**ingredients: Any) -> str:
     """Hash plain values and dataclasses of them. The order of a mapping's keys counts, as it may order a result."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(ingredients, default=_as_json).encode())
+    return ValueKeys().of(ingredients)
 
 
-def _as_json(value: Any) -> Any:
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, set | frozenset):
-        return sorted(value)
-    if isinstance(value, PurePath):
-        return str(value)
-    raise TypeError(f"A {type(value).__name__} cannot be part of a key")
+class ValueKeys:
+    """Works out keys as `key_of` does, but hashes each dataclass only once. Hundreds of parts may share a large one."""
+
+    def __init__(self) -> None:
+        # By `id`, as hashing a value costs as much as encoding it. The value is kept so that its `id` stays its own.
+        self._known: dict[int, tuple[object, str]] = {}
+
+    def of(self, value: Any) -> str:
+        return xxhash.xxh3_64_hexdigest(json.dumps(value, default=self._as_json).encode())
+
+    def _as_json(self, value: Any) -> Any:
+        if is_dataclass(value):
+            if id(value) not in self._known:
+                key = self.of({field.name: getattr(value, field.name) for field in fields(value)})
+                self._known[id(value)] = value, key
+            return {"dataclass": self._known[id(value)][1]}
+        if isinstance(value, set | frozenset):
+            return sorted(value)
+        if isinstance(value, PurePath):
+            return str(value)
+        raise TypeError(f"A {type(value).__name__} cannot be part of a key")
 
 
 def fingerprint_of(states: Iterable[FileState]) -> Fingerprint:

@@ -34,7 +34,7 @@ class Leftover:
 
     def remove(self) -> None:
         for file in self.files:
-            file.unlink()
+            file.unlink(missing_ok=True)
         for folder, _, _ in os.walk(self.path, topdown=False):
             with suppress(OSError):  # It holds a file that is not ours.
                 os.rmdir(folder)
@@ -51,9 +51,10 @@ def freed_bytes(leftovers: Iterable[Leftover]) -> list[int]:
     sizes = []
     for leftover in leftovers:
         sizes.append(0)
-        for status in map(os.lstat, leftover.files):
-            removed_links[status.st_ino] += 1
-            sizes[-1] += status.st_size if removed_links[status.st_ino] == status.st_nlink else 0
+        with suppress(FileNotFoundError):  # It was the draft of a job that has ended since.
+            for status in map(os.lstat, leftover.files):
+                removed_links[status.st_ino] += 1
+                sizes[-1] += status.st_size if removed_links[status.st_ino] == status.st_nlink else 0
     return sizes
 
 
