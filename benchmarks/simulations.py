@@ -142,5 +142,5 @@ def measure_batches(root: Path) -> None:
 
 if __name__ == "__main__":
     with scratch() as name:
-        measure_building(Path(name), *((50, 10) if is_quick(__doc__) else (200, 50)))
+        measure_building(Path(name), *((50, 10) if is_quick(__doc__) else (200, 40)))
         measure_batches(Path(name))

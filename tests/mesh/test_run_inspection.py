@@ -11,7 +11,7 @@ import yaml
 from datakiln.cli.inspect import show_description
 from datakiln.cli.proposals import datasets_text
 from datakiln.mesh import FrameDataset, Trajectories
-from datakiln.mesh.describe.inspection import suggest
+from datakiln.mesh.describe.inspection import suggest, suggest_together
 from tests.mesh import solvers
 from tests.mesh.solvers import EDGES, POINTS, QUADS, WRITERS, build, edges_of, velocity, write_npz
 
@@ -47,6 +47,12 @@ def test_runs_from_a_glob_with_or_without_quotes_make_one_dataset(project):
         "fields": {"p": "p", "u": ["u_x", "u_y"], "node_type": "Node_type"},
         "splits": {"train": 0.8, "valid": 0.1, "test": 0.1},
     }
+
+
+def test_run_folders_of_different_formats_are_not_one_dataset(tmp_path):
+    series = [solvers.write_series(tmp_path / name, velocity()) for name in "ab"]
+    case = solvers.write_ensight(tmp_path / "c", velocity()).parent
+    assert [paths for paths, _ in suggest_together([*series, case])] == [series]
 
 
 def test_numbered_files_with_meshes_of_their_own_are_steady_runs(project):

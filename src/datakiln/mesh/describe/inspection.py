@@ -15,7 +15,6 @@ from datakiln.mesh.read.trajectories import published_splits, split_path
 from datakiln.mesh.sources.records.splits import split_of
 from datakiln.mesh.sources.records.tfrecord import records_in
 from datakiln.mesh.sources.runs.finding import find_runs
-from datakiln.mesh.sources.runs.listing import format_of
 
 
 def suggest(source: Path) -> list[Suggestion] | None:
@@ -30,9 +29,10 @@ def suggest(source: Path) -> list[Suggestion] | None:
 
 def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Suggestion]]]:
     """Make one dataset of the runs of each format, which is what a shell makes of a glob without quotes."""
-    by_format: dict[str | None, list[Path]] = {}
+    by_format: dict[str, list[Path]] = {}
     for source in filter(is_run, sources):
-        by_format.setdefault(format_of(source), []).append(source)
+        [run] = find_runs(source)
+        by_format.setdefault(run.format, []).append(source)
     return [(paths, suggest_for_runs(find_runs(paths))) for paths in by_format.values() if len(paths) > 1]
 
 

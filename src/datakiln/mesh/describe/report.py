@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from datakiln.core.description import TextTable
 from datakiln.core.report import Gallery, Picture, new_figure, picture_of
+from datakiln.mesh.cell_types import LINEAR_CELLS, POLYGON
 from datakiln.mesh.describe.results import split_tables, statistics_tables
 from datakiln.mesh.edges import infer_cell_type, two_way_edges
-from datakiln.mesh.format import CELLS, POSITION_FIELDS, STATISTICS_FILE, TYPE_FIELDS, first_of
+from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, STATISTICS_FILE, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
 
 MOST_MARKS = 40_000
 MOST_TYPES = 10
 SHOWN_FIRST = ("velocity", "stress", "pressure", "density")
+_POLYGONS = (LINEAR_CELLS["triangle"].number, LINEAR_CELLS["quadrilateral"].number, POLYGON)
 
 
 def report_sections(published: Mapping[str, Path]) -> list[TextTable | Gallery]:
@@ -101,12 +103,19 @@ class _DrawnFrame:
         return np.concatenate([ends, np.full_like(ends[:, :1], np.nan)], axis=1).reshape(-1, ends.shape[-1])
 
     def triangles(self) -> NDArray[Any] | None:
-        """Return the (cells, 3) corners, if the cells are triangles in 2-D and every node is shown."""
+        """Return the (triangles, 3) corners that fill the cells, if those are 2-D polygons and all nodes are shown."""
         if CELLS not in self._trajectory or self.points.shape != (len(self._all_points), 2):
             return None
         cells = self._trajectory[CELLS][self.time]
-        usable = cells.shape[1:] == (3,) and cells.size and cells.min() >= 0 and cells.max() < len(self.points)
-        return cells if usable and len(self.points) >= 3 else None
+        if self._trajectory.file.graph_field == EDGES:
+            polygons = np.isin(self._trajectory[CELL_TYPES][self.time], _POLYGONS).all()
+        else:
+            polygons = cells.shape[1:] in ((3,), (4,))
+        if not polygons or not cells.size or cells.max() >= len(self.points):
+            return None
+        fans = np.concatenate([cells[:, [0, corner, corner + 1]] for corner in range(1, cells.shape[1] - 1)])
+        fans = fans[(fans >= 0).all(axis=1)]
+        return fans if len(fans) and len(self.points) >= 3 else None
 
 
 class _SharedAxes:

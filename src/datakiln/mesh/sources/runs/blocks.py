@@ -16,7 +16,7 @@ TYPES_WITH_KNOWN_EDGES = frozenset({VERTEX, POLYGON, *NAME_OF_NUMBER})
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class BlockCells:
     """The cells of a block. A reader gives the same object again for as long as they do not change."""
 
     corners: NDArray[np.int32]
@@ -63,7 +63,7 @@ class Block:
     name: str
     points: NDArray[Any]
     """(nodes, 2 or 3) positions."""
-    cells: Cells
+    cells: BlockCells
     fields: dict[str, SourceField] = field(default_factory=dict)
 
 
@@ -82,9 +82,9 @@ class CellCache:
     """Remembers each block's last cells, since most files repeat an unchanged mesh in every frame."""
 
     def __init__(self) -> None:
-        self._last: dict[Hashable, tuple[list[NDArray[Any]], Cells]] = {}
+        self._last: dict[Hashable, tuple[list[NDArray[Any]], BlockCells]] = {}
 
-    def get(self, block: Hashable, arrays: Sequence[NDArray[Any]], build: Callable[[], Cells]) -> Cells:
+    def get(self, block: Hashable, arrays: Sequence[NDArray[Any]], build: Callable[[], BlockCells]) -> BlockCells:
         """Return the block's last cells if they were built from equal `arrays`, and otherwise build them."""
         if block not in self._last or not all(map(np.array_equal, self._last[block][0], arrays)):
             self._last[block] = [array.copy() for array in arrays], build()
@@ -110,6 +110,6 @@ def widened(corners: NDArray[Any], width: int) -> NDArray[Any]:
     return np.pad(corners, [(0, 0), (0, width - corners.shape[1])], constant_values=-1)
 
 
-def no_cells() -> Cells:
+def no_cells() -> BlockCells:
     """Return the cells of a cloud of points."""
-    return Cells(np.empty((0, 1), np.int32), np.empty(0, np.uint8), np.empty(0, np.uint8))
+    return BlockCells(np.empty((0, 1), np.int32), np.empty(0, np.uint8), np.empty(0, np.uint8))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.cell_types import LINEAR_CELLS, POLYGON
-from datakiln.mesh.sources.runs.blocks import Cells
+from datakiln.mesh.sources.runs.blocks import BlockCells
 
 # Nodes lie in one plane if their z differs by no more than this share of the mesh's width, or of a layer's thickness.
 FLAT_SHARE = 1e-6
@@ -23,7 +23,7 @@ def is_flat(points: NDArray[Any]) -> bool:
     return not spread or not spread > FLAT_SHARE * max(np.ptp(points[:, :2], axis=0).max(), np.abs(z).max())
 
 
-def lower_nodes(points: NDArray[Any], cells: Cells) -> NDArray[np.bool_] | None:
+def lower_nodes(points: NDArray[Any], cells: BlockCells) -> NDArray[np.bool_] | None:
     """Return which nodes are on the lower face, if the mesh is one layer of volumes between two planes of z."""
     if cells.dimension < 3 or points.shape[1] < 3:
         return None
@@ -35,7 +35,7 @@ def lower_nodes(points: NDArray[Any], cells: Cells) -> NDArray[np.bool_] | None:
     return np.asarray(lower) if (lower ^ upper).all() and (below == above).all() and below.min() >= 3 else None
 
 
-def lower_faces(points: NDArray[Any], cells: Cells, lower: NDArray[np.bool_]) -> Cells:
+def lower_faces(points: NDArray[Any], cells: BlockCells, lower: NDArray[np.bool_]) -> BlockCells:
     """Return the lower face of each volume, counterclockwise, with its corners numbered among the `lower` nodes."""
     corners = cells.corners[cells.dimensions == 3]
     kept = lower[corners] & (corners >= 0)
@@ -48,7 +48,7 @@ def lower_faces(points: NDArray[Any], cells: Cells, lower: NDArray[np.bool_]) ->
     renumbered = np.where(kept, (np.cumsum(lower) - 1)[corners], -1)
     by_count = [LINEAR_CELLS["triangle"].number, LINEAR_CELLS["quadrilateral"].number]
     types = np.select([counts == 3, counts == 4], by_count, POLYGON).astype(np.uint8)
-    return Cells(np.take_along_axis(renumbered, order, axis=1).astype(np.int32), types, np.full_like(types, 2))
+    return BlockCells(np.take_along_axis(renumbered, order, axis=1).astype(np.int32), types, np.full_like(types, 2))
 
 
 def not_flat(points: NDArray[Any]) -> DataError:

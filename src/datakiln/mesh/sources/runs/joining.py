@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, did_you_mean
-from datakiln.mesh.sources.runs.blocks import Block, Cells, SourceField, widened
+from datakiln.mesh.sources.runs.blocks import Block, BlockCells, SourceField, widened
 from datakiln.mesh.sources.runs.flattening import is_flat, lower_faces, lower_nodes, not_flat
 
 # A boundary's node is the mesh's nearest, which may be this share of the mesh's size away.
@@ -169,7 +169,7 @@ def _merge_equal(points: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.int
     return rows, np.searchsorted(rows, first)[which.ravel()]
 
 
-def _joined_cells(body: Sequence[Block], merged_index: NDArray[np.intp]) -> Cells:
+def _joined_cells(body: Sequence[Block], merged_index: NDArray[np.intp]) -> BlockCells:
     width = max(block.cells.corners.shape[1] for block in body)
     corners, edges, start = [], [], 0
     for block in body:
@@ -179,4 +179,4 @@ def _joined_cells(body: Sequence[Block], merged_index: NDArray[np.intp]) -> Cell
         start += len(block.points)
     types = np.concatenate([block.cells.types for block in body])
     dimensions = np.concatenate([block.cells.dimensions for block in body])
-    return Cells(np.concatenate(corners), types, dimensions, np.concatenate(edges))
+    return BlockCells(np.concatenate(corners), types, dimensions, np.concatenate(edges))

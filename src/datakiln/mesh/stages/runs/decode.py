@@ -46,13 +46,14 @@ class _FieldWriter:
         """For floats, the largest magnitude in each frame, which is NaN if any value is."""
         self.digest = xxhash.xxh3_128()
         self._last: NDArray[Any] | None = None
+        self._last_content = b""
 
     def add(self, file: BinaryIO, frame: int, array: NDArray[Any]) -> bool:
         """Take the next frame's values, and say whether they differ from the last."""
-        last, self._last = self._last, array
-        changed = last is not array and (last is None or last.shape != array.shape or last.tobytes() != array.tobytes())
+        content = self._last_content if array is self._last else array.tobytes()
+        changed = self._last is None or array.shape != self._last.shape or content != self._last_content
+        self._last, self._last_content = array, content
         if changed:
-            content = array.tobytes()
             self.stored.append(StoredArray(frame, file.tell(), array.dtype.name, list(array.shape)))
             self.digest.update(content)
             file.write(content)

@@ -18,7 +18,7 @@ from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.edges import check_corners, infer_cell_type
 from datakiln.mesh.format import CELLS, MESH_POSITION, first_of
 from datakiln.mesh.hdf5_files import open_hdf5
-from datakiln.mesh.sources.runs.blocks import Block, CellCache, Cells, SourceField, SourceFrame, padded_corners
+from datakiln.mesh.sources.runs.blocks import Block, BlockCells, CellCache, SourceField, SourceFrame, padded_corners
 
 TIME_NAMES = ("times", "time", "t")
 # An .npz is unpacked into memory, while an .h5 is read frame by frame.
@@ -154,7 +154,7 @@ def _frame_of(array: Any, has_time: bool, step: int) -> NDArray[Any]:
         raise DataError("it is damaged.\nWrite or copy it again.") from None
 
 
-def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -> Cells:
+def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -> BlockCells:
     if (corners != np.round(corners)).any():
         raise DataError(f"`{CELLS}` holds fractions.\nSave each cell's corners as indices into `{MESH_POSITION}`.")
     corners = padded_corners(corners, np.full(len(corners), corners.shape[1]), len(positions))
@@ -162,4 +162,6 @@ def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -
         raise DataError(f"the type of cells with {corners.shape[1]} corners is unclear.\nSet `cell_type`.")
     check_corners(corners, name)
     cell_type = LINEAR_CELLS[name]
-    return Cells(corners, *(np.full(len(corners), each, np.uint8) for each in (cell_type.number, cell_type.dimension)))
+    return BlockCells(
+        corners, *(np.full(len(corners), each, np.uint8) for each in (cell_type.number, cell_type.dimension))
+    )

@@ -15,8 +15,8 @@ from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.sources.runs.blocks import (
     TYPES_WITH_KNOWN_EDGES,
     Block,
+    BlockCells,
     CellCache,
-    Cells,
     SourceField,
     no_cells,
     padded_corners,
@@ -117,7 +117,7 @@ def _text(name: str | bytes) -> str:
     return name.decode(errors="replace") if isinstance(name, bytes) else name
 
 
-def _cells(grid: Any, indices: NDArray[Any], offsets: NDArray[Any], types: NDArray[Any]) -> Cells:
+def _cells(grid: Any, indices: NDArray[Any], offsets: NDArray[Any], types: NDArray[Any]) -> BlockCells:
     corners = padded_corners(indices, np.diff(offsets), grid.GetNumberOfPoints())
     types = types.astype(np.uint8)
     for regular, (number, order) in _FROM_REGULAR.items():
@@ -126,7 +126,7 @@ def _cells(grid: Any, indices: NDArray[Any], offsets: NDArray[Any], types: NDArr
     numbers, which = np.unique(types, return_inverse=True)
     dimensions = np.array([_dimension(number) for number in numbers.tolist()], np.uint8)[which]
     known = TYPES_WITH_KNOWN_EDGES.issuperset(numbers.tolist())
-    return Cells(corners, types, dimensions, None if known else _extract_edges(grid))
+    return BlockCells(corners, types, dimensions, None if known else _extract_edges(grid))
 
 
 def _dimension(cell_type: int) -> int:

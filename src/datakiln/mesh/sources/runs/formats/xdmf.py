@@ -21,8 +21,8 @@ from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.sources.runs.blocks import (
     TYPES_WITH_KNOWN_EDGES,
     Block,
+    BlockCells,
     CellCache,
-    Cells,
     SourceField,
     SourceFrame,
     padded_corners,
@@ -148,7 +148,9 @@ def _field(document: XdmfDocument, attribute: Element) -> SourceField:
     return SourceField("cells" if center == "cell" else "run" if center == "grid" else "nodes", read)
 
 
-def _cells(topology: Element, cell_type: XdmfCellType | None, indices: NDArray[Any], points: NDArray[Any]) -> Cells:
+def _cells(
+    topology: Element, cell_type: XdmfCellType | None, indices: NDArray[Any], points: NDArray[Any]
+) -> BlockCells:
     """Make the cells of a topology. `cell_type` is None for a mixed one."""
     if cell_type:
         stated = topology.get("NodesPerElement", indices.shape[1] if indices.ndim > 1 else 1 + cell_type.dimension)
@@ -162,10 +164,10 @@ def _cells(topology: Element, cell_type: XdmfCellType | None, indices: NDArray[A
     dimensions = np.array([_BY_CODE[code].dimension for code in distinct.tolist()], np.uint8)[which]
     types[(dimensions == 1) & (counts == 2)] = LINEAR_CELLS["line"].number
     if TYPES_WITH_KNOWN_EDGES.issuperset(np.unique(types).tolist()):
-        return Cells(corners, types, dimensions)
+        return BlockCells(corners, types, dimensions)
     from datakiln.mesh.sources.runs.formats.vtk_blocks import edges_by_vtk  # Linear cells do without VTK's import.
 
-    return Cells(corners, types, dimensions, edges_by_vtk(corners, types, len(points)))
+    return BlockCells(corners, types, dimensions, edges_by_vtk(corners, types, len(points)))
 
 
 def _split_mixed(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
