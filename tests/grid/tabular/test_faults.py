@@ -1,5 +1,6 @@
 """Kinds of table that are easily misread give the right values or a message, as a `source` and under `sources`."""
 
+import csv
 import gzip
 
 import numpy as np
@@ -57,6 +58,8 @@ TEXTS = {
     "names that begin as comments do": TABLE.assign(station="#12").set_index("station").to_csv(),
     "rows that end in a separator": LINES[0] + "\n" + ",\n".join(LINES[1:]) + ",\n",
     "a header that ends in one": TEXT.replace("\n", ",\n", 1),
+    "single quotes": TABLE.assign(note="a, b").to_csv(index=False, quotechar="'", quoting=csv.QUOTE_NONNUMERIC),
+    "quoted between spaces": TABLE.assign(note="a").to_csv(index=False, sep=" ", quoting=csv.QUOTE_NONNUMERIC),
     "aligned columns": TABLE.to_string(index=False),
     "comments among the rows": TEXT.replace("\n2001,1,0.5,10", "\n# year 2, a, b, c, d, e\n% more\n2001,1,0.5,10"),
     "a header that repeats": TEXT.replace("\n2001,1,0.5,10", f"\n{LINES[0]}\n2001,1,0.5,10"),

@@ -63,12 +63,14 @@ class RecordMaps:
             self._placed.pop(layer, None)
             self._placed[layer] = band, self._place_band(layer, band)
         maps: NDArray[Any] = self._placed[layer][1][position]
+        if maps.dtype == object:
+            maps = maps.astype(str)
         if len(maps) == 1:
             return np.asarray(maps[0])
         first, second = is_observed(maps[0]), is_observed(maps[1])
         if (differing := first & second & (maps[0] != maps[1])).any():
             raise self._repeated(record, int(np.argmax(differing)), "Give each meridian in one convention only.")
-        return np.where(first, maps[0], maps[1])
+        return np.asarray(np.where(first, maps[0], maps[1]))
 
     def _write_bands(self) -> None:
         batches = self._keyed_batches()
@@ -145,7 +147,7 @@ class RecordMaps:
         if rows.max() > 1:
             position, cell = divmod(int(np.argmax(rows > 1)), self._cells)
             raise self._repeated(self.records.start + band * self._band_records + position, cell, self._remedy())
-        return (values.astype(str) if is_text else values).reshape(-1, *self._shape)
+        return values.reshape(-1, *self._shape)
 
     def _repeated(self, record: int, cell: int, remedy: str) -> DataError:
         layout = self._layout

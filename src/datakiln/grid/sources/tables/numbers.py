@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+LONGEST_TEXT = 128
+"""Texts are cut to this length for NumPy, which gives every string of an array the room of the longest."""
+
 MISSING_SPELLINGS = (
     *("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "<na>", "\\n", "-", "--", ".", "?"),
     *("#n/a", "#div/0!", "#value!", "#num!"),
@@ -43,7 +46,7 @@ def as_text(array: pa.Array) -> pa.Array:
 def as_strings(array: pa.Array) -> NDArray[np.str_]:
     """Return a column of text as NumPy strings, without spaces around them, and with "" for null."""
     words = pc.dictionary_encode(as_text(array), "encode")
-    distinct = np.array([(word or "").strip() for word in words.dictionary.to_pylist()], np.str_)
+    distinct = np.array([(word or "").strip()[:LONGEST_TEXT] for word in words.dictionary.to_pylist()], np.str_)
     return distinct[as_integers(words.indices)]
 
 

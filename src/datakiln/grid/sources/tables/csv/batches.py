@@ -139,7 +139,7 @@ def _parsed_blocks(path: Path, header: Header, offset: int) -> Iterator[pa.Recor
     # Arrow knows no runs of blanks, so it gets a separator that no line holds, and the lines are split afterwards.
     parsing = csv.ParseOptions(
         delimiter="\x1f" if aligned else header.separator,
-        quote_char=False if aligned else '"',
+        quote_char=False if aligned else header.quote,
         newlines_in_values=True,
         invalid_row_handler=on_uneven_row,
     )
@@ -160,7 +160,7 @@ def _split_at_blanks(lines: pa.Array, header: Header) -> pa.RecordBatch:
     fields = pc.ascii_split_whitespace(lines)
     if len(uneven := lines.filter(pc.not_equal(pc.list_value_length(fields), header.fields))):
         raise _uneven_row(uneven[0].as_py(), header)
-    columns = [pc.list_element(fields, number) for number in range(header.fields)]
+    columns = [pc.utf8_trim(pc.list_element(fields, number), header.quote) for number in range(header.fields)]
     return pa.record_batch(columns, [str(number) for number in range(header.fields)])
 
 
@@ -208,7 +208,7 @@ def _check_quotes(name: str, column: pa.Array, header: Header) -> None:
 
 def _uneven_row(text: str, header: Header) -> DataError:
     """Return the error for a row with too few or too many fields, whose values may be in the wrong columns."""
-    cells, expected = split_line(text, header.separator), len(header.names)
+    cells, expected = split_line(text, header.separator, header.quote), len(header.names)
     hint = " If R wrote it, pass `row.names = FALSE`." if len(cells) == expected + 1 else ""
     hint += f" {_CLOSE_THE_QUOTE}" if '"' in text else ""
     return DataError(

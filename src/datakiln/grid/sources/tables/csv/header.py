@@ -25,6 +25,8 @@ SAVE_AS_UTF8 = "Save it as UTF-8."
 # A line that names a time and no place may be part of a title, so this many more lines are searched for a better one.
 _LINES_TO_LOOK_FURTHER = 200
 _LINES_BELOW_HEADER = 50
+# Only so many lines with a word such as `lat` are tried, since every row of a table without a header may have one.
+_MOST_CANDIDATES = 2000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Header:
     """The names of a text table's columns, and how and where its rows begin."""
 
     separator: str
+    quote: str
+    """`"`, unless the header's own names are in single quotes."""
     names: list[str]
     coordinates: dict[str, str]
     """The column of each coordinate that the header names."""
@@ -47,18 +51,20 @@ def find_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> Header:
     """Return the header among a file's first `lines`. `chosen` is the `coordinates` setting."""
     if lines and b"\x00" in lines[0]:
         raise DataError(f"it is not UTF-8 text.\n{SAVE_AS_UTF8}")
-    words = [*(name for usual in USUAL_NAMES.values() for name in usual), "yy", *chosen.values()]
+    words = [*(name for usual in USUAL_NAMES.values() for name in usual), "yy", "yyyy", "yyyymmdd", *chosen.values()]
     first_words = (re.split(r"[\s_]", word.strip())[0] for word in words)
-    names_a_coordinate = re.compile("|".join(map(re.escape, first_words)), re.IGNORECASE)
+    names_a_coordinate = re.compile(rf"(?<![a-z])({'|'.join(map(re.escape, first_words))})(?![a-z])", re.IGNORECASE)
+    candidates = 0
     best: Header | None = None
     without_rows: Header | None = None
     for number, line in enumerate(lines):
         # A title just above the header passes for one with a row of units, so the search covers that row too.
         reach = 0 if best and best.coordinates.keys() >= set(PLACES) else _LINES_TO_LOOK_FURTHER
-        if best and number >= best.data_line + reach:
+        if (best and number >= best.data_line + reach) or candidates == _MOST_CANDIDATES:
             break
         if not names_a_coordinate.search(text := _decoded(line)):
             continue
+        candidates += 1
         for header in _headers_in(text, number, chosen):
             if confirmed := _with_rows(header, lines):
                 best = max(best or confirmed, confirmed, key=_likelihood)
@@ -71,12 +77,13 @@ def find_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> Header:
     return found
 
 
-def split_line(line: str, separator: str) -> list[str]:
+def split_line(line: str, separator: str, quote: str = '"') -> list[str]:
     """Return a line's fields, without the spaces around them."""
     if separator == BLANKS:
-        return line.split()
+        return [cell.strip(quote) for cell in line.split()]
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+        reader = csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True)
+        return [cell.strip() for cell in next(reader, [])]
     except csv.Error:  # A field is longer than the module's limit, which no header's is.
         return []
 
@@ -97,22 +104,23 @@ def _decoded(line: bytes) -> str:
 
 def _headers_in(line: str, number: int, chosen: Mapping[str, str]) -> Iterator[Header]:
     """Yield the line as a header, for each separator with which it names coordinates. It may begin with `#`."""
+    quote = "'" if line.startswith("'") else '"'
     for separator in SEPARATORS:
-        cells = split_line(re.sub(r"^[#%]+ *(?=[^\W\d])", "", line), separator)
+        cells = split_line(re.sub(r"^[#%]+ *(?=[^\W\d])", "", line), separator, quote)
         names = [cell or f"Unnamed: {position}" for position, cell in enumerate(cells)]
         try:
             coordinates = find_table_coordinates(list(dict.fromkeys(names)), chosen)
         except DataError:
             continue
         if len(names) > 1 and coordinates:
-            yield Header(separator, names, coordinates, {}, len(names), number + 1)
+            yield Header(separator, quote, names, coordinates, {}, len(names), number + 1)
 
 
 def _with_rows(header: Header, lines: Sequence[bytes]) -> Header | None:
     """Return the header with its units and its first row's place, or None if no row of data follows it."""
     units_seen = False
     for number in range(header.data_line, min(header.data_line + _LINES_BELOW_HEADER, len(lines))):
-        cells = split_line(line := _decoded(lines[number]), header.separator)
+        cells = split_line(line := _decoded(lines[number]), header.separator, header.quote)
         if not any(cells) or is_comment(line):
             continue
         row = dict(zip(header.names, cells, strict=False))
