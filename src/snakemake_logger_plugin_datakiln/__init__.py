@@ -5,9 +5,11 @@ datakiln, and is handed its display by the workflow.
 """
 
 import logging
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +21,24 @@ if TYPE_CHECKING:
 
 _OPENING_LINES = ("Workflow has started", "Assuming unrestricted shared filesystem", "Building DAG of jobs")
 _INTERRUPTION = "Terminating processes"
-_NEWS = (_INTERRUPTION, "Will exit after", "Waiting at most")
+_NEWS = (_INTERRUPTION, "Nothing to be done", "Will exit after", "Waiting at most")
 _ECHOES_OF_A_FAILURE = ("Exiting because a job execution failed", "At least one job did not complete successfully")
 _JOB_SCRIPTS = ("run_stage.py", "select_version.py", "publish_version.py")
 
 _TOO_DEEP = "A file given with `--configfile` is nested too deeply to be read.\nA config may be nested 20 deep."
+
+
+@dataclass
+class _StartedJob:
+    """One of datakiln's jobs, as Snakemake's events describe it."""
+
+    dataset: str
+    label: str
+    log: str
+    error_file: Path
+    """Where the job notes why it failed. The summary shows that."""
+    failure: str | None = None
+    """If its last attempt failed, what the executor said of that, which may be nothing."""
 
 
 class LogHandler(LogHandlerBase):
@@ -41,8 +56,7 @@ class LogHandler(LogHandlerBase):
         self._is_compact &= not asked.quiet
         self._display: ProgressDisplay | None = None
         self._summary: Callable[[], str] = str
-        self._jobs: dict[int, tuple[str, str, str]] = {}
-        self._failed: dict[int, tuple[str, str, str]] = {}
+        self._jobs: dict[int, _StartedJob] = {}
         self._errors: list[str] = []
         self._is_interrupted = False
 
@@ -80,9 +94,9 @@ class LogHandler(LogHandlerBase):
         if event == LogEvent.JOB_INFO:
             self._job_started(display, job_id, fields)
         elif event in (LogEvent.JOB_FINISHED, LogEvent.JOB_ERROR) and job_id in self._jobs:
-            dataset, label, _ = job = self._jobs[job_id]
-            display.job_ended(dataset, label, failed=event == LogEvent.JOB_ERROR)
-            self._failed |= {job_id: job} if event == LogEvent.JOB_ERROR else {}
+            job = self._jobs[job_id]
+            job.failure = (fields["rule_msg"] or "") if event == LogEvent.JOB_ERROR else None
+            display.job_ended(job.dataset, job.label, failed=job.failure is not None)
         elif record.levelno >= logging.ERROR:
             if not any(words in message for words in (*_ECHOES_OF_A_FAILURE, *_JOB_SCRIPTS)):
                 self._errors.append(self.format(record))
@@ -96,22 +110,28 @@ class LogHandler(LogHandlerBase):
             return
         [log] = fields["log"]
         label = fields["wildcards"].get("label", fields["rule_name"])
-        self._jobs[job_id] = Path(log).parent.name, label, log
-        self._failed.pop(job_id, None)
-        display.job_started(*self._jobs[job_id])
+        [file] = (
+            word.removeprefix("--file=") for word in shlex.split(fields["shellcmd"]) if word.startswith("--file=")
+        )
+        job = self._jobs[job_id] = _StartedJob(Path(log).parent.name, label, log, Path(file).with_suffix(".error"))
+        display.job_started(job.dataset, job.label, job.log)
 
     def _silent_failures(self) -> list[str]:
-        """Describe the jobs that failed without logging why, such as those that were killed."""
-        texts = []
-        for dataset, label, log in () if self._is_interrupted else self._failed.values():
-            with suppress(OSError):
-                if b" ERROR " in (self._folder / log).read_bytes():
-                    continue
-            texts.append(
-                f"{dataset}: the job {label} ended without a message. It may have been killed for its memory or time.\n"
-                "Run again, with more of either or fewer jobs at once. `--verbose` shows what Snakemake knows."
-            )
-        return texts[:3]
+        """Describe the first few jobs that failed without saying why: they were killed, or never started."""
+        failed = [] if self._is_interrupted else [job for job in self._jobs.values() if job.failure is not None]
+        silent = [job for job in failed if not (self._folder / job.error_file).exists()]
+        return list(filter(None, map(self._describe_silent, silent)))[:3]
+
+    def _describe_silent(self, job: _StartedJob) -> str:
+        if job.failure:
+            return f"{job.dataset}: the job {job.label} failed.\n{job.failure.strip()}"
+        with suppress(OSError):
+            if b" ERROR " in (self._folder / job.log).read_bytes():
+                return ""  # It could not write to the store, so it has printed its message itself.
+        return (
+            f"{job.dataset}: the job {job.label} ended without a message. It may have run out of memory or time.\n"
+            "Run again, with more of either or fewer jobs at once. `--verbose` shows what Snakemake knows."
+        )
 
     def _print(self, text: str) -> None:
         if text.strip() in ("", "None"):

@@ -63,3 +63,10 @@ def test_a_config_file_that_is_nested_too_deeply_gives_no_traceback(project):
     output = project.snakemake("--configfile", "deep.yaml", check=False).stdout
     assert "nested too deeply" in output
     assert "Traceback" not in output
+
+
+def test_what_a_cluster_says_of_a_job_that_it_refuses_is_shown(lab):
+    (lab.data / "files" / "new.txt").touch()
+    cluster = ["--executor", "cluster-generic", "--cluster-generic-submit-cmd", "exit 7;", "--jobs", "1"]
+    output = lab.snakemake(*cluster, check=False).stdout
+    assert "files: the job pack failed.\nError submitting jobscript (exit code 7)" in output
