@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from datakiln.grid.sources.tables import layout
 from tests.grid.tables import plain_cube, table_of
@@ -207,3 +209,28 @@ def test_a_series_with_an_unusual_time_builds_once_that_is_named(sea):
     assert "If it is a series, set `coordinates: {time: ...}`" in sea.refusal(None, sources=sources)
     series["coordinates"] = {"time": "when"}
     assert (sea.build(None, sources=sources, norm_columns=[]).cube()[..., 4] == np.arange(24)).all()
+
+
+@pytest.mark.parametrize("form", ["parquet", "arrows"])
+def test_a_cut_file_builds_once_it_is_saved_again(sea, form):
+    table, buffer = pa.Table.from_pandas(TABLE), io.BytesIO()
+    with (parquet.ParquetWriter if form == "parquet" else pa.ipc.new_stream)(buffer, table.schema) as writer:
+        writer.write_table(table)
+    assert "Copy or save it again" in sea.refusal(save(sea, buffer.getvalue()[:-100], f"t.{form}"))
+    assert_close(sea.build(save(sea, buffer.getvalue(), f"t.{form}")).cube(), CLEAN)
+
+
+def test_a_meridian_with_two_different_values_builds_in_one_convention(sea):
+    table = table_of(longitudes=range(0, 361, 90))
+    save(sea, table)
+    assert "Give each meridian in one convention only" in sea.refusal(**as_source())
+    save(sea, table := table.query("longitude < 360"))
+    assert_close(sea.build(**as_source()).cube(), plain_cube(table, ("2000-01", "2001-12")))
+
+
+def test_repeated_places_build_once_their_time_is_named(sea):
+    sources = {"a": save(sea, TABLE.drop(columns="pco2"), "a.csv"), "b": {"path": "t.csv"}}
+    save(sea, DATED.drop(columns="sst").rename(columns={"time": "when"}))
+    assert "name it with `coordinates: {time: ...}`" in sea.refusal(None, sources=sources)
+    sources["b"]["coordinates"] = {"time": "when"}
+    assert_close(sea.build(None, sources=sources).cube(), CLEAN)

@@ -215,3 +215,11 @@ def test_a_mooring_beside_a_grid_gives_the_labels_as_points(data, init):
     project, datasets = init(data / "a.nc", data / "buoy.tab")
     [cube] = (project.results / next(iter(datasets))).glob("preprocessed_train*[0-9]_data_1.npy")
     assert np.argwhere(np.isfinite(np.load(cube)[..., -1]).all(axis=2)).tolist() == [[5, 4]]
+
+
+def test_a_table_with_unusual_places_builds_once_they_are_renamed(data, init):
+    table_of().rename(columns={"latitude": "y", "longitude": "x"}).to_csv(data / "a.csv", index=False)
+    with pytest.raises(DataError, match="name them `latitude` and `longitude`"):
+        init(data / "a.csv")
+    table_of().to_csv(data / "a.csv", index=False)
+    assert init(data / "a.csv")[1]["a"]["target"] == "pco2"
