@@ -186,6 +186,11 @@ def test_a_mesh_that_is_two_cells_thick_is_refused_in_two_dimensions(project):
     )
 
 
+def test_a_small_file_that_stands_for_a_vast_mesh_is_refused(project):
+    solvers.pyvista().ImageData(dimensions=(301, 301, 301)).save(project.folder / "box.vti")
+    assert_refused(project, r"run box\.vti: box\.vti: it has 27,000,000 cells", "box.vti")
+
+
 def test_a_restart_that_wrote_a_time_twice_is_refused(project):
     write_pvd(project.folder / "runs/c", velocity(), [0, 1, 1])
     assert_refused(project, r"run c/case\.pvd: .*flow_1\.vtu at time 1: it has two different `U`")
@@ -212,6 +217,7 @@ def test_a_folder_of_two_series_is_refused(project):
         ({"splits": {"train": 0.8, "test": 0.1}}, "add up to 1"),
         ({"splits": ["train", "test"]}, "does not say which runs"),
         ({"splits": {"train": 0.5, "test": 0.5}}, "fewer runs than splits"),
+        ({"dimensions": 1}, "it is 2 or 3, not 1"),
         ({"exports": "memmap"}, "the `memmap` export needs"),
     ],
 )

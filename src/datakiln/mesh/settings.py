@@ -88,6 +88,13 @@ class MeshSettings(DatasetSettings):
         is_name = isinstance(value, str | int | float) and not isinstance(value, bool)
         return [value] if is_name and str(value).strip().lower() not in ("none", "null") else value
 
+    @field_validator("dimensions", mode="before")
+    @classmethod
+    def _two_or_three(cls, value: Any) -> int:
+        if (digit := str(value).strip().lower().removesuffix("d").removesuffix("-")) not in ("2", "3"):
+            raise ValueError(f"it is 2 or 3, not {value!r:.40}")
+        return int(digit)
+
     @field_validator("splits")
     @classmethod
     def _shares_make_a_whole(cls, splits: Any) -> Any:

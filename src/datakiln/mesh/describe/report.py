@@ -108,7 +108,7 @@ class _DrawnFrame:
             return None
         cells = self._trajectory[CELLS][self.time]
         if self._trajectory.file.graph_field == EDGES:
-            polygons = np.isin(self._trajectory[CELL_TYPES][self.time], _POLYGONS).all()
+            polygons = bool(np.isin(self._trajectory[CELL_TYPES][self.time], _POLYGONS).all())
         else:
             polygons = cells.shape[1:] in ((3,), (4,))
         if not polygons or not cells.size or cells.max() >= len(self.points):

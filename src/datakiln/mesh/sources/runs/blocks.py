@@ -13,6 +13,8 @@ from datakiln.mesh.cell_types import NAME_OF_NUMBER, POLYGON, VERTEX
 from datakiln.mesh.edges import corner_pairs
 
 TYPES_WITH_KNOWN_EDGES = frozenset({VERTEX, POLYGON, *NAME_OF_NUMBER})
+# Finding the edges takes about 700 bytes for each hexahedron, and a small image file can stand for very many.
+MAX_CELLS = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,15 @@ class CellCache:
         return self._last[block][1]
 
 
+def check_cell_count(cells: int) -> None:
+    """Refuse a block with more cells than `MAX_CELLS`."""
+    if cells > MAX_CELLS:
+        raise DataError(f"it has {cells:,} cells, and a mesh may have {MAX_CELLS:,}.\nCrop or coarsen it.")
+
+
 def padded_corners(indices: NDArray[Any], counts: NDArray[Any], nodes: int) -> NDArray[np.int32]:
     """Turn all cells' node indices, end to end, into rows padded with -1. `counts` is each cell's number of them."""
+    check_cell_count(len(counts))
     if counts.sum() != indices.size or counts.min(initial=0) < 0:
         raise DataError("its cells do not have as many corners as it says.\nWrite the file anew.")
     if indices.size and not 0 <= indices.min() <= indices.max() < nodes:

@@ -23,7 +23,7 @@ from datakiln.mesh.format import (
 )
 from datakiln.mesh.sources.runs.blocks import widened
 from datakiln.mesh.stages import hdf5
-from datakiln.mesh.stages.runs.decoded import DecodedRun, StoredArray, descriptions_in, read_array
+from datakiln.mesh.stages.runs.decoded import ArrayPlace, DecodedRun, descriptions_in, read_array
 from datakiln.mesh.stages.runs.options import LAYOUT_FILE, AssembleOptions
 
 BLOCK_BYTES = 1 << 23
@@ -82,7 +82,7 @@ def _write_run(
 class _DecodedField:
     """The frames of one field of a decoded run, in the dtype that all runs share. Cells are padded to `width`."""
 
-    def __init__(self, file: BinaryIO, stored: Sequence[StoredArray], dtype: str, width: int | None) -> None:
+    def __init__(self, file: BinaryIO, stored: Sequence[ArrayPlace], dtype: str, width: int | None) -> None:
         self._file, self._stored, self._dtype, self._width = file, stored, dtype, width
         self.rows = [each.shape[0] for each in stored]
 

@@ -19,7 +19,7 @@ from datakiln.mesh.sources.runs.finding import Run
 from datakiln.mesh.sources.runs.joining import blocks_named
 from datakiln.mesh.sources.runs.options import DecodeOptions
 from datakiln.mesh.sources.runs.reading import RunFrame, read_run
-from datakiln.mesh.stages.runs.decoded import DecodedRun, FieldSummary, RunSummary, StoredArray, decoded_files
+from datakiln.mesh.stages.runs.decoded import ArrayPlace, DecodedRun, FieldSummary, RunSummary, decoded_files
 from datakiln.mesh.stages.runs.health import RunHistory, problems_of, time_step
 
 
@@ -41,7 +41,7 @@ class _FieldWriter:
     """Appends the frames of one field to a run's file, except those that equal the frame before."""
 
     def __init__(self) -> None:
-        self.stored: list[StoredArray] = []
+        self.stored: list[ArrayPlace] = []
         self.peaks: list[float] = []
         """For floats, the largest magnitude in each frame, which is NaN if any value is."""
         self.digest = xxhash.xxh3_128()
@@ -54,7 +54,7 @@ class _FieldWriter:
         changed = self._last is None or array.shape != self._last.shape or content != self._last_content
         self._last, self._last_content = array, content
         if changed:
-            self.stored.append(StoredArray(frame, file.tell(), array.dtype.name, list(array.shape)))
+            self.stored.append(ArrayPlace(frame, file.tell(), array.dtype.name, list(array.shape)))
             self.digest.update(content)
             file.write(content)
         if array.dtype.kind == "f":

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from datakiln.mesh.sources.runs.options import DecodeOptions
 
 
-class StoredArray(NamedTuple):
+class ArrayPlace(NamedTuple):
     """Where a field's values lie in the `.bin` file, from one frame on until they change."""
 
     first_frame: int
@@ -64,7 +64,7 @@ class DecodedRun:
 
     summary: RunSummary
     times: list[float] | None
-    arrays: dict[str, list[StoredArray]]
+    arrays: dict[str, list[ArrayPlace]]
 
     def write(self, path: Path) -> None:
         content = {"summary": asdict(self.summary), "times": self.times, "arrays": self.arrays}
@@ -74,10 +74,10 @@ class DecodedRun:
     def read(cls, path: Path) -> Self:
         content = json.loads(path.read_bytes())
         fields = {name: FieldSummary(**each) for name, each in content["summary"]["fields"].items()}
-        arrays = {name: [StoredArray(*each) for each in stored] for name, stored in content["arrays"].items()}
+        arrays = {name: [ArrayPlace(*each) for each in stored] for name, stored in content["arrays"].items()}
         return cls(RunSummary(**content["summary"] | {"fields": fields}), content["times"], arrays)
 
-    def by_frame(self, name: str) -> list[StoredArray]:
+    def by_frame(self, name: str) -> list[ArrayPlace]:
         """Return where a field lies in each frame."""
         stored = self.arrays[name]
         ends = [*(each.first_frame for each in stored[1:]), self.summary.frames]
@@ -95,7 +95,7 @@ def descriptions_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*.json"))
 
 
-def read_array(file: Any, stored: StoredArray) -> NDArray[Any]:
+def read_array(file: Any, stored: ArrayPlace) -> NDArray[Any]:
     """Read one frame of one field from an open `.bin` file."""
     file.seek(stored.offset)
     content = file.read(math.prod(stored.shape) * np.dtype(stored.dtype).itemsize)

@@ -18,6 +18,7 @@ from datakiln.mesh.sources.runs.blocks import (
     BlockCells,
     CellCache,
     SourceField,
+    check_cell_count,
     no_cells,
     padded_corners,
 )
@@ -44,6 +45,7 @@ def blocks_of(data: Any, name: str, cache: CellCache, key: tuple[Hashable, ...])
         for index in range(data.GetNumberOfPartitions()):
             yield from blocks_of(data.GetPartition(index), name, cache, (*key, index))
     elif data.IsA("vtkDataSet"):
+        check_cell_count(data.GetNumberOfCells())
         yield _block(_unstructured(data), name, cache, key)
 
 
