@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from datakiln.archive.sources.listing import Listed, ListedFile, ListedFolder, read_chunks
+from datakiln.archive.sources.listing import Listed, ListedFolder, ListedRegularFile, read_chunks
 from datakiln.archive.sources.walk import FolderSource, changed_while_packing
 
 
@@ -18,7 +18,7 @@ def list_folder(source: FolderSource) -> Iterator[Listed]:
 
 
 @dataclass(slots=True, eq=False)
-class _LooseFile(ListedFile):
+class _LooseFile(ListedRegularFile):
     def open_source(self) -> nullcontext[None]:
         return nullcontext()
 

@@ -60,7 +60,7 @@ class Unpackable(Listed):
 
 
 @dataclass(slots=True, eq=False)
-class ListedFile(Listed, ABC):
+class ListedRegularFile(Listed, ABC):
     """A regular file. Each format of source has a subclass that knows how to read it."""
 
     size: int

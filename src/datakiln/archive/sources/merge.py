@@ -9,9 +9,9 @@ from datakiln.archive.sources.find import file_format
 from datakiln.archive.sources.folders import list_folder
 from datakiln.archive.sources.listing import (
     Listed,
-    ListedFile,
     ListedFolder,
     ListedHardLink,
+    ListedRegularFile,
     ListedSymlink,
     Unpackable,
 )
@@ -38,7 +38,7 @@ class Member(NamedTuple):
 
     name: str
     """Its path in the archive. A folder's ends in a slash."""
-    copies: tuple[ListedFile, ...]
+    copies: tuple[ListedRegularFile, ...]
     """Each place where the sources hold this file, all of one size. A folder has none."""
 
 
@@ -84,7 +84,7 @@ class _SpaceBudget:
     def __init__(self, free_bytes: float) -> None:
         self._free_bytes, self._used_bytes = free_bytes, 0
 
-    def spend(self, file: ListedFile) -> None:
+    def spend(self, file: ListedRegularFile) -> None:
         self._used_bytes += file.size
         if self._used_bytes > self._free_bytes:
             needed, free = size_text(self._used_bytes), size_text(self._free_bytes)
@@ -113,7 +113,7 @@ class _MergedTree:
             return
         if isinstance(listed, ListedHardLink):
             listed = self._hard_link_target(listed)
-        elif isinstance(listed, ListedFile) and not earlier and self._patterns.selects(path):
+        elif isinstance(listed, ListedRegularFile) and not earlier and self._patterns.selects(path):
             self._budget.spend(listed)
         folder.children[parts[-1]] = (*earlier, listed)
 
@@ -204,14 +204,14 @@ def _bad_link(link: ListedSymlink, what: str) -> tuple[Unpackable]:
     return (Unpackable(link.source, link.name, f"is {what}, to {link.target!r}", _EXCLUDE_IT),)
 
 
-def _checked_copies(listings: tuple[Listed, ...]) -> tuple[ListedFile, ...]:
+def _checked_copies(listings: tuple[Listed, ...]) -> tuple[ListedRegularFile, ...]:
     """Return the files listed under one name, if they are of one size. Their contents are compared when copied."""
     for listed in listings:
         if isinstance(listed, Unpackable):
             raise listed.error(listed.problem, listed.remedy)
-    files = tuple(listed for listed in listings if isinstance(listed, ListedFile))
+    files = tuple(listed for listed in listings if isinstance(listed, ListedRegularFile))
     for other in listings[1:]:
-        if len(files) < len(listings) or (isinstance(other, ListedFile) and other.size != files[0].size):
+        if len(files) < len(listings) or (isinstance(other, ListedRegularFile) and other.size != files[0].size):
             raise different_contents(listings[0], other)
     return files
 

@@ -20,9 +20,9 @@ from datakiln.archive.sources.listing import (
     DECOMPRESSION_ERRORS,
     DOWNLOAD_AGAIN,
     Listed,
-    ListedFile,
     ListedFolder,
     ListedHardLink,
+    ListedRegularFile,
     ListedSymlink,
     Unpackable,
     read_chunks,
@@ -71,7 +71,7 @@ def list_tar(path: Path) -> Iterator[Listed]:
 
 
 @dataclass(slots=True, eq=False)
-class _TarredFile(ListedFile):
+class _TarredFile(ListedRegularFile):
     extents: Sequence[tuple[int, int]] | None
     """For a sparse file, the offset and length of each stretch that is stored. Between them it holds zeros."""
 

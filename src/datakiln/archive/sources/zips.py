@@ -24,8 +24,8 @@ from datakiln.archive.sources.listing import (
     DECOMPRESSION_ERRORS,
     DOWNLOAD_AGAIN,
     Listed,
-    ListedFile,
     ListedFolder,
+    ListedRegularFile,
     ListedSymlink,
     Unpackable,
     read_chunks,
@@ -62,7 +62,7 @@ def list_zip(path: Path) -> Iterator[Listed]:
 
 
 @dataclass(slots=True, eq=False)
-class _ZippedFile(ListedFile):
+class _ZippedFile(ListedRegularFile):
     compressed_size: int
     method: int
     checksum: int

@@ -13,18 +13,18 @@ from typing import BinaryIO
 import xxhash
 from isal.isal_zlib import crc32
 
-from datakiln.archive.sources.listing import ListedFile
+from datakiln.archive.sources.listing import ListedRegularFile
 from datakiln.archive.sources.merge import different_contents
 from datakiln.core.disk import write_at
 from datakiln.core.progress import Progress
 
 
-def copy_merged(records: Sequence[tuple[ListedFile, ...]], out: BinaryIO) -> "array[int]":
+def copy_merged(records: Sequence[tuple[ListedRegularFile, ...]], out: BinaryIO) -> "array[int]":
     """Write the records back to back from the position of `out` on, and return the CRC-32 of each.
 
     A record is given as each place where the sources hold its file. All of these must have the same content.
     """
-    by_source: defaultdict[Path, list[tuple[ListedFile, int]]] = defaultdict(list)
+    by_source: defaultdict[Path, list[tuple[ListedRegularFile, int]]] = defaultdict(list)
     for index, copies in enumerate(records):
         for file in copies:
             by_source[file.source].append((file, index))
@@ -39,15 +39,15 @@ def copy_merged(records: Sequence[tuple[ListedFile, ...]], out: BinaryIO) -> "ar
 
 
 class _RecordCopier:
-    def __init__(self, records: Sequence[tuple[ListedFile, ...]], out: BinaryIO) -> None:
+    def __init__(self, records: Sequence[tuple[ListedRegularFile, ...]], out: BinaryIO) -> None:
         self.checksums = array("I", [0]) * len(records)
         self._records, self._descriptor = records, out.fileno()
         self._offsets = array("q", accumulate((copies[0].size for copies in records), initial=out.tell()))
         self._progress = Progress("packing", sum(file.size for copies in records for file in copies))
         # For the records that the sources hold more than once: the first copy that was read, and its hash.
-        self._first_copies: dict[int, tuple[ListedFile, bytes]] = {}
+        self._first_copies: dict[int, tuple[ListedRegularFile, bytes]] = {}
 
-    def copy(self, file: ListedFile, chunks: Iterable[bytes], indexes: Sequence[int]) -> None:
+    def copy(self, file: ListedRegularFile, chunks: Iterable[bytes], indexes: Sequence[int]) -> None:
         """Write the file's content as each of the records `indexes`."""
         repeated = [index for index in indexes if len(self._records[index]) > 1]
         checksum, done, digest = 0, 0, xxhash.xxh3_128()
