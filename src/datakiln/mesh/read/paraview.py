@@ -48,7 +48,7 @@ def write_xdmf(path: str | os.PathLike[str], trajectory: Mapping[str, Any], **fi
     stated = trajectory.file.graph_cell_type if isinstance(trajectory, Trajectory) else None
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as xml_draft, replacing(arrays_path) as draft, h5py.File(draft, "w", locking=False) as file:
-        arrays = _ArrayFile(file, arrays_path.name)
+        arrays = _HeavyDataFile(file, arrays_path.name)
         for step, time in enumerate(_times(trajectory, frames)):
             frame = {name: _as_array(values[step]) for name, values in columns.items()}
             grid = SubElement(series, "Grid", Name="mesh", GridType="Uniform")
@@ -60,7 +60,7 @@ def write_xdmf(path: str | os.PathLike[str], trajectory: Mapping[str, Any], **fi
         ElementTree(root).write(xml_draft, encoding="utf-8", xml_declaration=True)
 
 
-class _ArrayFile:
+class _HeavyDataFile:
     """The HDF5 file behind the XML. Equal arrays, such as the frames of a static mesh, are stored once."""
 
     def __init__(self, file: h5py.File, name: str) -> None:
@@ -97,7 +97,7 @@ def _in_three_dimensions(vectors: NDArray[Any]) -> NDArray[Any]:
     return np.pad(vectors, [(0, 0), (0, 3 - vectors.shape[1])])
 
 
-def _add_topology(grid: Element, frame: Mapping[str, NDArray[Any]], stated: str | None, arrays: _ArrayFile) -> int:
+def _add_topology(grid: Element, frame: Mapping[str, NDArray[Any]], stated: str | None, arrays: _HeavyDataFile) -> int:
     """Add the frame's cells, and return their number. Particles become points."""
     positions = frame[str(first_of(POSITION_FIELDS, frame))]
     if CELLS not in frame:
@@ -132,7 +132,7 @@ def _add_attributes(
     position: str,
     cells: int,
     required: Mapping[str, Any],
-    arrays: _ArrayFile,
+    arrays: _HeavyDataFile,
 ) -> None:
     """Add each field that has a row for each node or cell. Any other is left out, unless it is `required`."""
     nodes = len(frame[position])

@@ -46,7 +46,7 @@ class CatalogFile(NamedTuple):
     """For each of its groups."""
 
 
-class _Entry(NamedTuple):
+class _CachedDescription(NamedTuple):
     state: tuple[int, int, int]
     kind: int
     times: tuple[RecordTimes | None, ...]
@@ -57,7 +57,7 @@ class _Entry(NamedTuple):
 class _Cached:
     key: str
     kinds: list[FileKind]
-    entries: dict[str, _Entry]
+    entries: dict[str, _CachedDescription]
 
 
 _Described = tuple[FileKind, tuple[RecordTimes | None, ...], tuple[str, ...]]
@@ -81,7 +81,7 @@ def catalog_of(files: Sequence[ListedFile], options: ReadOptions, cache: Path, c
             for file, (kind, times, warnings) in zip(new, _described(new, options, cache.parent), strict=True):
                 if kind not in known.kinds:
                     known.kinds.append(kind)
-                known.entries[file.path] = _Entry(file.state, known.kinds.index(kind), times, warnings)
+                known.entries[file.path] = _CachedDescription(file.state, known.kinds.index(kind), times, warnings)
         finally:  # After one bad file among thousands, the next run goes on from there.
             write_cached(cache, _CACHED, replace(known, key=key_for(known.kinds)))
     entries = [known.entries[file.path] for file in files]
