@@ -53,9 +53,12 @@ class Downloads:
         self.ran = [label.removeprefix("sea/") for label in self.project.build()]
         return self
 
-    def stages(self):
+    def plan(self):
         with contextlib.chdir(self.project.folder):
-            return self.project.plans()["sea"].stages
+            return self.project.plans()["sea"]
+
+    def stages(self):
+        return self.plan().stages
 
     def refusal(self, sources, **settings):
         """The message of an error that planning raises, so before any job has decoded anything."""

@@ -64,15 +64,15 @@ class CellAxis:
     def containing(self, coordinates: Floats) -> NDArray[np.intp]:
         """Return the position of the cell that holds each coordinate; -1 where none does.
 
-        The cells must be ascending. A coordinate on an edge goes north or east, but the North Pole has nowhere to go.
+        A coordinate on an edge goes north or east, except that the North Pole is in the cell that reaches it.
         """
         if self.is_longitude:
-            coordinates = coordinates - 360 * np.floor(((coordinates - self.lower[0]) / 360).round(12))
-        coordinates = coordinates.round(9)
-        positions = np.searchsorted(self.lower.round(9), coordinates, "right") - 1
-        upper = self.upper.round(9)[positions]
+            coordinates = coordinates - 360 * np.floor(((coordinates - self.lower.min()) / 360).round(12))
+        coordinates, order = coordinates.round(9), np.argsort(self.lower)
+        ranks = np.searchsorted(self.lower[order].round(9), coordinates, "right") - 1
+        upper = self.upper[order].round(9)[ranks]
         at_the_pole = (coordinates == 90) & (upper == 90) & (not self.is_longitude)
-        return np.where((coordinates < upper) | at_the_pole, positions, -1)
+        return np.where((ranks >= 0) & ((coordinates < upper) | at_the_pole), order[ranks], -1)
 
     def coincides_with(self, other: "CellAxis") -> bool:
         """Whether the two axes have the same cells where they overlap, although either may reach further."""

@@ -65,6 +65,12 @@ def rectilinear_weights(source: Cells, target: Cells) -> Weights:
     )
 
 
+def share_any_area(source: Cells, target: Cells) -> bool:
+    """Whether some cell of one grid overlaps a cell of the other."""
+    pairs = ((source.latitude, target.latitude), (source.longitude, target.longitude))
+    return all(_overlaps(*pair).weights.any() for pair in pairs)
+
+
 def positions_on(source: Cells, target: Cells) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Return the source's row for each of the target's latitudes, and its column for each longitude; -1 for none."""
     return (

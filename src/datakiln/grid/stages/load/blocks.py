@@ -164,18 +164,23 @@ class Blocks:
         else:
             remedy = "Set `optional: true` on that source to keep them"
             if 2 * lacking.sum() > len(steps):
-                remedy += ", or `time` if its records hold for longer, as with `time: static` or `time: yearly`"
+                remedy += f", or `time` if its records hold for longer: {self._longer_roles()}"
             warn(f"{absence} No indexed window touches them. {remedy}.")
 
     def _warn_of_partial_absence(
         self, channel: LoadedChannel, steps: range, lacking: NDArray[np.bool_], split: str
     ) -> None:
         if lacking.any():
-            remedy = " If it holds for longer, make it one of the `sources`, with `time: static` or `time: yearly`."
+            remedy = f" If it holds for longer, make it one of the `sources`, with {self._longer_roles()}."
             warn(
                 f"{split}: no file has `{channel.name}` for {self._listed(steps, lacking)}. It is missing there."
                 + remedy * (2 * int(lacking.sum()) > len(steps))
             )
+
+    def _longer_roles(self) -> str:
+        """List the values of a source's `time` that let a record hold for more than one of the dataset's steps."""
+        count = {"year": 1, "month": 2, "day": 3}.get(self.timeline.step, 4)
+        return " or ".join(f"`time: {role}`" for role in ("static", "yearly", "monthly", "daily")[:count])
 
     def _listed(self, steps: range, chosen: NDArray[np.bool_]) -> str:
         return steps_text(self.timeline, steps.start + np.flatnonzero(chosen))

@@ -7,6 +7,7 @@ import numpy as np
 from datakiln.core.errors import DataError, did_you_mean, prefixed, warn
 from datakiln.grid.align.axes import SNAP, Axis
 from datakiln.grid.align.cells import Cells
+from datakiln.grid.align.regrid import share_any_area
 from datakiln.grid.format import check_size
 from datakiln.grid.sources.contents import CurvilinearGrid, RectilinearGrid
 from datakiln.grid.sources.files import ARRAY_FORMATS
@@ -55,10 +56,7 @@ def dataset_grid(
     if choice and choice.resolution:
         return _regular(choice.resolution, choice.latitude or (-90, 90), choice.longitude or (-180, 180))
     if choice:
-        cells = Cells.of(_grid_of(str(choice.like), sources)).cropped(choice.latitude, choice.longitude)
-        if not all(cells.shape):
-            raise DataError(f"no cell of `{choice.like}` lies in the region that `grid` gives.\nCorrect its ranges.")
-        return cells.as_grid()
+        return _cropped(_grid_of(str(choice.like), sources), choice)
     gridded = [(source, grid) for source, grids in sources.items() for grid in grids]
     if not gridded:
         raise _no_grid(next(iter(sources)))
@@ -73,6 +71,17 @@ def dataset_grid(
     if isinstance(first, RectilinearGrid) and is_shared:
         return Cells.of(first).cropped(None, None).as_grid()
     raise _needs_a_choice(gridded)
+
+
+def warn_if_outside(source: CatalogedSource, grids: Sequence[SourceGrid], target: RectilinearGrid) -> None:
+    """Warn of maps that reach no cell of the dataset's grid, since the fit can only say that they have no value."""
+    cells = Cells.of(target)
+    for grid in (each for each in grids if isinstance(each, RectilinearGrid) and each != target):
+        if not share_any_area(Cells.of(grid), cells):
+            source.warn(
+                f"{source.files_text} lies outside the dataset's grid: it has {grid_text(grid)}, and the dataset has "
+                f"{grid_text(target)}. Correct `grid`, or leave the source out."
+            )
 
 
 def cell_count(grid: SourceGrid) -> int:
@@ -120,6 +129,27 @@ def _regular(resolution: float, latitude: tuple[float, float], longitude: tuple[
     with prefixed("`grid`"):
         check_size(counts[0], counts[1], 1, 1)
     return Cells.between(np.linspace(*latitude, counts[0] + 1), np.linspace(*longitude, counts[1] + 1)).as_grid()
+
+
+def _cropped(grid: RectilinearGrid, choice: GridChoice) -> RectilinearGrid:
+    """Return the cells of a source's grid that lie in the chosen region, which must leave them in one piece."""
+    whole = Cells.of(grid)
+    cells = whole.cropped(choice.latitude, choice.longitude)
+    if not all(cells.shape):
+        raise DataError(
+            f"no cell of `{choice.like}` lies in the region that `grid` gives: it has {grid_text(grid)}.\n"
+            "Correct the ranges of `grid`."
+        )
+    longitude = cells.longitude
+    if (longitude.lower[1:] - longitude.upper[:-1] > 2 * whole.longitude.spacing).any() and (
+        np.diff(whole.longitude.centres[whole.longitude.positions_of(longitude.centres)]) < 0
+    ).any():
+        west, east = whole.longitude.lower.min(), whole.longitude.upper.max()
+        raise DataError(
+            f"`grid.longitude` cuts the region of `{choice.like}` in two, so cells that are far apart would be "
+            f"neighbours.\nRemove it, or choose a range within [{west:g}, {east:g}]."
+        )
+    return cells.as_grid()
 
 
 def _grid_of(name: str, sources: Mapping[CatalogedSource, Sequence[SourceGrid]]) -> RectilinearGrid:

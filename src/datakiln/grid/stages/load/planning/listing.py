@@ -31,7 +31,10 @@ def list_files(patterns: Path | Sequence[Path]) -> list[ListedFile]:
     for pattern in map(str, [patterns] if isinstance(patterns, Path) else patterns):
         if not (found := list(_matches(pattern))):
             is_pattern = glob.has_magic(pattern) or _PLACEHOLDER.search(pattern)
-            raise missing_source(f"the source {pattern} {'matches no file' if is_pattern else 'does not exist'}.")
+            problem = f"the source {pattern} {'matches no file' if is_pattern else 'does not exist'}."
+            if "{" in _PLACEHOLDER.sub("", pattern):
+                problem += " Only `{year}`, `{month}`, `{day}` and `{hour}` stand for something in braces."
+            raise missing_source(problem)
         working_folder = os.getcwd()
         for path, date in found:
             files.setdefault(os.path.join(working_folder, path), ListedFile(path, _state_of(path), date))

@@ -17,14 +17,20 @@ from datakiln.grid.stages.load.blocks import BlockLayout, LoadedChannel
 from datakiln.grid.stages.load.options import ChannelRecipe, SourceRecipe, Timing
 from datakiln.grid.stages.load.planning.catalog import CodeKey, catalog_of
 from datakiln.grid.stages.load.planning.channels import SourceChannel, all_variables, channels_of, check_dimensions
-from datakiln.grid.stages.load.planning.grids import SourceGrid, cell_count, common_grid, dataset_grid
+from datakiln.grid.stages.load.planning.grids import SourceGrid, cell_count, common_grid, dataset_grid, warn_if_outside
 from datakiln.grid.stages.load.planning.listing import ListedFile, naming_source
 from datakiln.grid.stages.load.planning.loads import LoadRequest, PlannedLoads, PlannedPart, PlannedSource
 from datakiln.grid.stages.load.planning.parts import map_parts
 from datakiln.grid.stages.load.planning.points import point_times
 from datakiln.grid.stages.load.planning.source import CatalogedSource
 from datakiln.grid.stages.load.planning.times.records import Placement, holdings_of, placement_of
-from datakiln.grid.stages.load.planning.times.span import ChannelSteps, covered_runs, dataset_span, dataset_timeline
+from datakiln.grid.stages.load.planning.times.span import (
+    ChannelSteps,
+    covered_runs,
+    dataset_span,
+    dataset_timeline,
+    warn_of_disjoint_periods,
+)
 from datakiln.grid.stages.load.planning.times.timetable import Timetable, timetable_of
 from datakiln.grid.timeline import Timeline
 
@@ -57,8 +63,11 @@ def resolve_loads(
             resolve = _resolve_points if source.settings.points else _resolve_maps
             resolved.append(resolve(source, channels, request))
     target = dataset_grid(request.grid, {each.source: each.grids for each in resolved}, request.saved_axes)
+    for each in (each for each in resolved if each.source.name or request.grid):
+        warn_if_outside(each.source, each.grids, target)
     all_channels = [channel for each in resolved for channel in each.channels]
     timeline = dataset_timeline(all_channels, request.time_step)
+    warn_of_disjoint_periods(all_channels, timeline)
     loaded = tuple(channel for each in resolved for channel in _loaded_channels(each))
     layout = BlockLayout(target.latitude, target.longitude, timeline.step, timeline.calendar, loaded)
     planned = tuple(_planned(each, target, timeline) for each in resolved)
@@ -89,9 +98,12 @@ def _chosen_channels(
     for source, channel in ((source, channel) for source, channels in offered.items() for channel in channels):
         if (key := folded(channel.name)) in owners:
             both = " and ".join(dict.fromkeys(f"`{name or 'source'}`" for name in (owners[key], source.name)))
+            made_of = channel.expression.names[0] if channel.expression.is_variable else "..."
+            renamed = f"variables: {{{channel.name}_2: {made_of}}}"
+            remedy = f"Rename one, as in `{renamed}`, or leave it out of `variables`."
             raise DataError(
-                f"two channels of {both} are called `{channel.name}`.\n"
-                f"Rename one, as in `variables: {{{channel.name}_2: {channel.name}}}`, or leave it out of `variables`."
+                f"two channels of {both} are called `{channel.name}`, in one letter case or another.\n"
+                + (remedy if source.name else f"Choose one with `columns`, or {source.advice(renamed)}.")
             )
         owners[key] = source.name
     return offered

@@ -27,6 +27,12 @@ def climatology_records(source: CatalogedSource, name: str, holdings: Sequence[H
     records = without_repeats(source, name, dated_records(source, name, by_stamps, "month"), is_series=False)
     dates = Timeline("day", records.calendar).dates_of(records.times.middle // DAY)
     within_a_year = np.ptp(records.times.middle) < 366 * DAY
+    years_and_months = set(zip(dates["year"].tolist(), dates["month"].tolist(), strict=True))
+    if source.settings.aggregate == "sum" and not within_a_year and len(years_and_months) > 12:
+        raise DataError(
+            f"{source.files_text} holds `{name}` for several years, and `aggregate: sum` would add them all into the "
+            "one year of a climatology.\nSet `aggregate: mean`, which gives the mean amount in one record."
+        )
     if (
         len(records.times) == 12
         and within_a_year

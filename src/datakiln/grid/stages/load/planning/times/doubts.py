@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.grid.align.schedule import BOUND_TOLERANCE
 from datakiln.grid.format import TimeStep
+from datakiln.grid.sources.files import ARRAY_FORMATS
 from datakiln.grid.stages.load.planning.source import CatalogedSource, sentence
 from datakiln.grid.stages.load.planning.times.records import Holding, Records
 from datakiln.grid.timeline import DAY, HOUR, Timeline, moment_text
@@ -18,6 +19,37 @@ LARGEST_ZONE_OFFSET = 14 * HOUR
 
 def without_repeats(source: CatalogedSource, name: str, records: Records, *, is_series: bool) -> Records:
     """Keep one record for each time, as `overlap` says, or raise."""
+    records = _without_equal_times(source, name, records, is_series=is_series)
+    # Without `aggregate`, a second record in one step is noticed when the step is filled.
+    return _without_restamped(source, name, records) if source.settings.aggregate else records
+
+
+def _without_restamped(source: CatalogedSource, name: str, records: Records) -> Records:
+    """Settle files that stamp the same day or month differently, as at noon and at midnight.
+
+    Only `overlap` drops one of the two, since they may also be two samples, such as one file for each hour of the day.
+    """
+    by_file = np.argsort(records.files, kind="stable")
+    own_gaps = np.diff(records.times.middle[by_file])[np.diff(records.files[by_file]) == 0]
+    period = _period_apart(float(np.median(own_gaps)) if len(own_gaps) else records.times.spacing)
+    if period is None:
+        return records
+    steps = Timeline(period, records.calendar).steps_at(records.times.middle)
+    is_new = np.append(True, (np.diff(steps) > 0) | (np.diff(records.files) == 0))
+    if is_new.all():
+        return records
+    if source.settings.overlap != "error":
+        return records.taken(overlap_winners(source, records, is_new))
+    second = int(np.argmin(is_new))
+    source.warn(
+        f"the records of `{name}` are one {period} apart, but {records.describe(source, second - 1)} and "
+        f"{records.describe(source, second)} lie in one {period}. Both count in `aggregate`. If the files overlap, "
+        f"{source.advice('overlap: last')} (or `first`)."
+    )
+    return records
+
+
+def _without_equal_times(source: CatalogedSource, name: str, records: Records, *, is_series: bool) -> Records:
     is_new = np.diff(records.times.middle, prepend=-DAY) > min(60, BOUND_TOLERANCE * (records.times.spacing or 0))
     if is_new.all():
         return records
@@ -25,11 +57,15 @@ def without_repeats(source: CatalogedSource, name: str, records: Records, *, is_
         return records.taken(overlap_winners(source, records, is_new))
     second = int(np.argmin(is_new))
     when = moment_text(records.calendar, records.times.middle[second])
-    one, other = (source.files[number].path for number in records.files[second - 1 : second + 1])
+    files = [source.files[number] for number in records.files[second - 1 : second + 1]]
+    one, other = (file.path for file in files)
     if one != other:
+        are_tables = not is_series and all(file.kind.format not in ARRAY_FORMATS for file in files)
         raise DataError(
             f"{one} and {other} both hold `{name}` for {when}.\n"
             f"Leave one out of the path, or {source.advice('overlap: last')} (or `first`) to say which file wins."
+            + f" If each table holds a part of the map, {source.advice('points: true')}."
+            * are_tables
         )
     if is_series:
         raise DataError(
@@ -55,7 +91,7 @@ def warn_of_doubtful_stamps(
     """Warn where a timestamp may well belong to the step before or after. Any `shift`, even `0h`, settles it."""
     if records.times.bounds is not None or source.settings.shift is not None or records.precision != "second":
         return
-    stamps, own = records.times.middle, Timeline(_own_step(records.times.spacing, step), records.calendar)
+    stamps, own = records.times.middle, Timeline(_period_apart(records.times.spacing) or step, records.calendar)
     start, end = own.starts(own.steps_at(stamps)), own.starts(own.steps_at(stamps) + 1)
     example = moment_text(records.calendar, stamps[0])
     absent = next((each.times.absent_bounds for each in holdings if each.times and each.times.absent_bounds), None)
@@ -74,7 +110,7 @@ def warn_of_doubtful_stamps(
         )
 
 
-def _own_step(spacing: float | None, default: TimeStep) -> TimeStep:
-    """Return the calendar period that records are apart, if they are."""
+def _period_apart(spacing: float | None) -> TimeStep | None:
+    """Return the day, month or year that a spacing in seconds amounts to, or None for any other spacing."""
     periods: dict[TimeStep, tuple[float, float]] = {"day": (0.95, 1.05), "month": (27, 32), "year": (359, 367)}
-    return next((step for step, (low, high) in periods.items() if low <= (spacing or 0) / DAY <= high), default)
+    return next((step for step, (low, high) in periods.items() if low <= (spacing or 0) / DAY <= high), None)

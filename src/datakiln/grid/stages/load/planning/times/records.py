@@ -1,5 +1,7 @@
 """One variable's records across a source's files, dated by the files, by their names and by the source's settings."""
 
+import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -77,16 +79,18 @@ def holdings_of(source: CatalogedSource, placement: Placement) -> list[Holding]:
     """Return a variable in each file that has it at the chosen levels, with the times that count for it."""
     located = {kind: (group, lead) for kind, group, lead in placement}
     holders = [(number, file) for number, file in enumerate(source.files) if id(file.kind) in located]
-    some_have_several = any(_record_count(file) > 1 for _, file in holders)
+    names_are_coarse = _have_coarse_names([file for _, file in holders])
+    is_static = source.settings.time == "static"
+    is_one_map = is_static and source.settings.aggregate is None
     holdings = []
     for number, file in holders:
         group, lead = located[id(file.kind)]
         times, repeats = file.times[group], False
         if times and times.by_level:
             times = times.by_level[1][lead]
-        if file.date and _record_count(file) <= 1 and source.settings.time != "static":
-            times = _dated_by_name(source, file, some_have_several)
-        elif times is None and (len(holders) > 1 or not source.name) and source.settings.time != "static":
+        if file.date and _record_count(file) <= 1 and not is_static:
+            times = _dated_by_name(source, file, names_are_coarse)
+        elif times is None and (len(holders) > 1 or not source.name) and not is_one_map:
             times = next(filter(None, file.times), None)
             repeats = times is not None
         holdings.append(Holding(number, file.kind.contents.groups[group].places, times, repeats))
@@ -145,6 +149,15 @@ def check_one_calendar(calendars: dict[str, str], step: TimeStep) -> None:
         )
 
 
+def no_common_time(source: CatalogedSource, names: Sequence[str]) -> DataError:
+    """Return the error for variables of one channel whose records cannot be paired."""
+    listed = " and ".join(f"`{name}`" for name in names)
+    return DataError(
+        f"{listed} of {source.files_text} are not at the same times, so no expression can combine their records.\n"
+        "Make them separate sources, and combine their channels with `derived`."
+    )
+
+
 def shifted(source: CatalogedSource, seconds: Integers, calendar: str) -> Integers:
     """Return the times with the source's `shift` added."""
     result = seconds + duration_seconds(source.settings.shift or "0s")
@@ -178,6 +191,22 @@ def _record_count(file: CatalogFile) -> int:
     return max((times.count for times in file.times if times), default=0)
 
 
+def _own_times(file: CatalogFile) -> RecordTimes | None:
+    return next((times for times in file.times if times and times.stamps), None)
+
+
+def _have_coarse_names(files: Sequence[CatalogFile]) -> bool:
+    """Whether the dates in the names stand for several records each.
+
+    They do for yearly files of monthly means, and for daily files of which the path matches only `{year}/{month}/`.
+    """
+    stamps: dict[tuple[object, ...], set[int]] = defaultdict(set)
+    for file in files:
+        if file.date and (own := _own_times(file)):
+            stamps[os.path.dirname(file.path), *file.date.values()].add(own.stamps[0])
+    return any(_record_count(file) > 1 for file in files) or any(len(each) > 1 for each in stamps.values())
+
+
 def _decoded(source: CatalogedSource, name: str, holding: Holding) -> RecordTimes:
     path = source.files[holding.file].path
     if holding.times is None:
@@ -193,17 +222,22 @@ def _decoded(source: CatalogedSource, name: str, holding: Holding) -> RecordTime
     return holding.times
 
 
-def _dated_by_name(source: CatalogedSource, file: CatalogFile, some_have_several: bool) -> RecordTimes:
-    """The name wins, and the file's own time fills in what the name leaves out before its first part."""
-    own = next((times for times in file.times if times and times.stamps), None)
+def _dated_by_name(source: CatalogedSource, file: CatalogFile, names_are_coarse: bool) -> RecordTimes:
+    """Return the time that a file's name gives. Its own time supplies what is lacking, such as the year of a month.
+
+    Where names are coarse, as `_have_coarse_names` says, a file's own time is kept if it agrees with the name.
+    """
+    own = _own_times(file)
     calendar, date = own.calendar if own else "standard", dict(file.date)
     finest = max(date, key=DATE_PARTS.index)
     day_of_year = date.pop("day") if "day" in date and "month" not in date else None
-    if source.settings.time == "climatology":
+    if source.settings.time == "climatology" and "year" not in date:
         calendar, date["year"] = "all_leap" if day_of_year is None or _has_day_366(source) else "noleap", 0
     stated = Timeline("1h", calendar).dates_of(own.stamps[0] // HOUR) if own else {}
-    if own and some_have_several and all(stated[part] == value for part, value in file.date.items()):
-        return own  # A yearly file that has only its January so far is not dated as a whole year.
+    if own and names_are_coarse:
+        as_named = stated if day_of_year is None else {**stated, "day": stated["day_of_year"]}
+        if all(as_named[part] == value for part, value in file.date.items()):
+            return own
     for part in DATE_PARTS[: 1 if day_of_year is not None else DATE_PARTS.index(finest)]:
         if part not in date and not own:
             climatology = f" If it holds for every year, {source.advice('time: climatology')}." * (part == "year")

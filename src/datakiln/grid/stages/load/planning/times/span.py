@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datakiln.core.errors import DataError
+from datakiln.core.errors import DataError, warn
 from datakiln.grid.format import TimeStep
 from datakiln.grid.stages.load.options import ChannelRecipe
 from datakiln.grid.stages.load.planning.source import CatalogedSource
@@ -42,6 +42,23 @@ def covered_runs(channels: Iterable[ChannelSteps], timeline: Timeline) -> tuple[
     reached = np.maximum.accumulate(stops)
     begins_a_run = np.append(True, starts[1:] > reached[:-1])[: len(starts)]
     return tuple(zip(starts[begins_a_run].tolist(), reached[np.roll(begins_a_run, -1)].tolist(), strict=True))
+
+
+def warn_of_disjoint_periods(channels: Sequence[ChannelSteps], timeline: Timeline) -> None:
+    """Warn if one source ends before another begins, since the fit can only say that a channel has no value."""
+    periods = {}
+    for source in dict.fromkeys(each.source for each in channels if not each.source.settings.optional):
+        if runs := covered_runs((each for each in channels if each.source is source), timeline):
+            periods[source.name] = runs[0][0], runs[-1][1] - 1
+    if not periods:
+        return
+    early, late = min(periods, key=lambda name: periods[name][1]), max(periods, key=lambda name: periods[name][0])
+    if periods[early][1] < periods[late][0]:
+        one, other = (f"`{name}` covers {' to '.join(timeline.texts(periods[name]))}" for name in (early, late))
+        warn(
+            f"{one}, and {other}, so no step has both. Add the files that are absent, or set `time: climatology` or "
+            "`time: static` on a source that holds for other years too."
+        )
 
 
 def dataset_span(channels: Sequence[ChannelSteps], timeline: Timeline) -> tuple[int, int]:

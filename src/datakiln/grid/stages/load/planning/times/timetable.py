@@ -16,7 +16,8 @@ from datakiln.grid.stages.load.options import Timing
 from datakiln.grid.stages.load.planning.source import CatalogedSource, sentence
 from datakiln.grid.stages.load.planning.times.climatology import climatology_records
 from datakiln.grid.stages.load.planning.times.doubts import overlap_winners, warn_of_doubtful_stamps, without_repeats
-from datakiln.grid.stages.load.planning.times.records import Holding, Records, dated_records
+from datakiln.grid.stages.load.planning.times.records import Holding, Records, dated_records, no_common_time
+from datakiln.grid.stages.load.planning.times.static import only_holder, static_records
 from datakiln.grid.timeline import DAY, Integers, Timeline
 
 USUAL_TIME_COVERAGE = 0.8
@@ -47,7 +48,9 @@ def timetable_of(source: CatalogedSource, operands: dict[str, list[Holding]], st
     """`operands` are the channel's variables, by name, and `step` is the dataset's."""
     timed = {name: held for name, held in operands.items() if any(holding.times for holding in held)}
     if source.settings.time == "static" or (not timed and source.settings.time is None):
-        return _static(source, operands)
+        files, positions = static_records(source, operands)
+        count = files.shape[1]
+        return Timetable("static", Timeline("year"), np.zeros(count, np.int64), np.ones(count), files, positions)
     if source.settings.time == "climatology":
         records = {name: climatology_records(source, name, held) for name, held in (timed or operands).items()}
         period: TimeStep | None = "month" if next(iter(records.values())).precision == "month" else "day"
@@ -63,7 +66,7 @@ def timetable_of(source: CatalogedSource, operands: dict[str, list[Holding]], st
     places = [
         (records[name].files[chosen[name]], records[name].positions[chosen[name]])
         if name in records
-        else (np.full(len(pairs.steps), _only_holder(source, name, held)), np.zeros(len(pairs.steps), np.intp))
+        else (np.full(len(pairs.steps), only_holder(source, name, held)), np.zeros(len(pairs.steps), np.intp))
         for name, held in operands.items()
     ]
     files, positions = np.array(places).transpose(1, 0, 2)
@@ -95,39 +98,6 @@ def _dated(
     return records
 
 
-def _static(source: CatalogedSource, operands: dict[str, list[Holding]]) -> Timetable:
-    """With `aggregate`, all of a variable's records make its one map, such as a mean over many years."""
-    places = []
-    for name, holdings in operands.items():
-        if source.settings.aggregate is None:
-            only = _only_holder(source, name, holdings)
-            holdings = [holding for holding in holdings if holding.file == only]
-        own = [(each.file, position) for each in holdings for position in range(each.times.count if each.times else 1)]
-        if len(own) != 1 and not (own and source.settings.aggregate):
-            raise DataError(
-                f"{source.files_text} holds {len(own):,} records of `{name}`, and a static source has one.\n"
-                "Remove `time: static`, or set `aggregate: mean` to take their mean."
-            )
-        places.append(own[:1] if source.settings.aggregate == "first" else own)
-    count = max(map(len, places))
-    if any(len(own) not in (1, count) for own in places):
-        raise _no_common_time(source, list(operands))
-    files, positions = np.array([own * (count // len(own)) for own in places]).transpose(2, 0, 1)
-    return Timetable("static", Timeline("year"), np.zeros(count, np.int64), np.ones(count), files, positions)
-
-
-def _only_holder(source: CatalogedSource, name: str, holdings: Sequence[Holding]) -> int:
-    """Return the file that gives a static variable."""
-    if len(holdings) > 1 and source.settings.overlap == "error":
-        one, other = (source.files[holding.file].path for holding in holdings[:2])
-        raise DataError(
-            f"{one} and {other} both hold `{name}`, with no time to tell them apart.\n"
-            "If their names give a date, put `{year}`, `{month}` or `{day}` in the path in its place. "
-            f"If either file will do, {source.advice('overlap: first')}."
-        )
-    return holdings[-1 if source.settings.overlap == "last" else 0].file
-
-
 def _one_in_each_step(
     source: CatalogedSource, records: dict[str, Records], timeline: Timeline
 ) -> tuple[Assignment, dict[str, NDArray[np.intp]]]:
@@ -138,7 +108,7 @@ def _one_in_each_step(
     }
     steps = reduce(np.intersect1d, (each.steps for each in own.values()))
     if not len(steps):
-        raise _no_common_time(source, list(records))
+        raise no_common_time(source, list(records))
     chosen = {name: each.records[np.searchsorted(each.steps, steps)] for name, each in own.items()}
     return Assignment(steps, next(iter(chosen.values())), np.ones(len(steps))), chosen
 
@@ -177,14 +147,14 @@ def _aggregated(
     if source.settings.time == "climatology":
         # Several years lie on each other here, so equal times are no sign of one record.
         if not all(np.array_equal(each.times.middle, first.times.middle) for each in records.values()):
-            raise _no_common_time(source, list(records))
+            raise no_common_time(source, list(records))
         common, matching = first.times, dict.fromkeys(records, np.arange(len(first.times)))
     else:
         middles = reduce(np.intersect1d, (each.times.middle for each in records.values()))
         matching = {name: np.searchsorted(each.times.middle, middles) for name, each in records.items()}
         common = first.times.taken(next(iter(matching.values())))
     if not len(common):
-        raise _no_common_time(source, list(records))
+        raise no_common_time(source, list(records))
     if period is not None and period != timeline.step:
         own = Timeline(period, timeline.calendar)
         common = replace(common, bounds=own.starts(own.steps_at(common.middle)[:, None] + [0, 1]))
@@ -230,11 +200,3 @@ def _check_whole_year(source: CatalogedSource, timeline: Timeline, steps: Intege
                 f"{source.files_text}: {problem}.\nAdd the absent files, or set `optional: true` on the source."
             )
         source.warn(f"{problem}. Its channels are missing there.")
-
-
-def _no_common_time(source: CatalogedSource, names: Sequence[str]) -> DataError:
-    listed = " and ".join(f"`{name}`" for name in names)
-    return DataError(
-        f"{listed} of {source.files_text} are not at the same times, so no expression can combine their records.\n"
-        "Make them separate sources, and combine their channels with `derived`."
-    )
