@@ -3,7 +3,7 @@
 from datakiln.archive.describe.report import report_sections
 from datakiln.archive.format import STORED_ARCHIVE
 from datakiln.core.description import ReportOptions
-from datakiln.core.report import write_report
+from datakiln.core.description.report import write_report
 from datakiln.pipeline.run.job import running_job
 
 with running_job(ReportOptions) as job:

@@ -1,7 +1,7 @@
 """Draw the channels, the labels, and the sources and splits in time."""
 
 from datakiln.core.description import ReportOptions
-from datakiln.core.report import write_report
+from datakiln.core.description.report import write_report
 from datakiln.grid.describe.report import report_content
 from datakiln.pipeline.run.job import running_job
 

@@ -1,7 +1,7 @@
 """Draw the mesh and its fields."""
 
 from datakiln.core.description import ReportOptions
-from datakiln.core.report import write_report
+from datakiln.core.description.report import write_report
 from datakiln.mesh.describe.report import report_sections
 from datakiln.pipeline.run.job import running_job
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import yaml
 
 from datakiln.core.description import Suggestion
-from datakiln.core.globs import glob_for
+from datakiln.core.description.globs import glob_for
 from datakiln.core.settings import MAX_NAME_BYTES
 from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 

@@ -118,7 +118,9 @@ def test_an_arrow_stream_is_read_unless_it_is_cut_short(sea, naming, name, compr
     assert "cut short" in sea.refusal(**naming(name))
 
 
-@pytest.mark.parametrize("spelling", [lambda year: year + 0.5, "{}.5".format, "{},10".format], ids=["number", "point", "comma"])
+@pytest.mark.parametrize(
+    "spelling", [lambda year: year + 0.5, "{}.5".format, "{},10".format], ids=["number", "point", "comma"]
+)
 def test_a_decimal_year_is_no_date(sea, naming, spelling):
     feather.write_feather(dated(TABLE.year.map(spelling))[:20], sea.project.folder / "t.feather")
     assert "which is not a date" in sea.refusal(**naming("t.feather"))

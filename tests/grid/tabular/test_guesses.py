@@ -8,8 +8,8 @@ import yaml
 
 from datakiln.cli.init import make_working_folder
 from datakiln.cli.inspect import show_description
+from datakiln.core.description.globs import glob_for
 from datakiln.core.errors import DataError, DataWarning
-from datakiln.core.globs import glob_for
 from datakiln.grid import PatchDataset
 from tests.grid.tables import table_of
 from tests.project import Project

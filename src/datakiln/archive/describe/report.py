@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from datakiln.archive.describe.inspection import member_tables
 from datakiln.archive.read.archive import Archive
 from datakiln.core.description import TextTable
-from datakiln.core.report import Gallery, Picture
+from datakiln.core.description.report import Gallery, Picture
 
 THUMBNAILS = 16
 THUMBNAIL_PIXELS = 192

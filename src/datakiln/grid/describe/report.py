@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.description import TextTable
-from datakiln.core.report import Gallery, Picture, new_figure, picture_of
+from datakiln.core.description.report import Gallery, Picture, new_figure, picture_of
 from datakiln.core.wording import counted
 from datakiln.grid.describe.inspection import normalizer_table, splits_table
 from datakiln.grid.describe.report_cubes import SAMPLED_VALUES, SplitCube

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
-from datakiln.core.report import Gallery, Picture, new_figure, picture_of
+from datakiln.core.description.report import Gallery, Picture, new_figure, picture_of
 from datakiln.grid.describe.report_cubes import RecentMaps
 from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.read.split_files import unit_of_channel

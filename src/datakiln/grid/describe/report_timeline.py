@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from datakiln.core.report import Picture, new_figure, picture_of
+from datakiln.core.description.report import Picture, new_figure, picture_of
 from datakiln.grid.read.split_files import date_of
 from datakiln.grid.stages.options import ReportDetails
 from datakiln.grid.timeline import HOUR, Timeline, seconds_of

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from datakiln.core.description import Suggestion
+from datakiln.core.description.globs import glob_for
 from datakiln.core.errors import DataError, warn
-from datakiln.core.globs import glob_for
 from datakiln.grid.describe.guess.grouping import group_products
 from datakiln.grid.describe.guess.outline import FileOutline, files_text, outlines_of, pattern_of
 from datakiln.grid.describe.guess.products import Product, products_of

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from datakiln.core.globs import shared_ends
+from datakiln.core.description.globs import shared_ends
 from datakiln.grid.describe.guess.dated_names import dated_names, name_shape
 from datakiln.grid.describe.guess.outline import FileOutline
 from datakiln.grid.describe.guess.regions import Region, spacing_of_places
