@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -20,6 +21,11 @@ from datakiln.pipeline.store.audit import apply_audit, audit
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 EXAMPLE = REPOSITORY / "resources" / "example"
+
+
+def snippets(page, language):
+    """The code blocks of that language in a page of docs/."""
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text("utf-8"), re.DOTALL)
 
 
 class Project:

@@ -19,11 +19,14 @@ from snakemake_interface_logger_plugins.common import LogEvent
 if TYPE_CHECKING:
     from datakiln.pipeline.run.display import ProgressDisplay
 
+# Snakemake's lines that have no event of their own are told apart by their first words.
 _OPENING_LINES = ("Workflow has started", "Assuming unrestricted shared filesystem", "Building DAG of jobs")
 _INTERRUPTION = "Terminating processes"
 _NEWS = (_INTERRUPTION, "Nothing to be done", "Will exit after", "Waiting at most")
 _ECHOES_OF_A_FAILURE = ("Exiting because a job execution failed", "At least one job did not complete successfully")
 _JOB_SCRIPTS = ("run_stage.py", "select_version.py", "publish_version.py")
+
+MOST_SILENT_FAILURES = 3
 
 _TOO_DEEP = "A file given with `--configfile` is nested too deeply to be read.\nA config may be nested 20 deep."
 
@@ -42,7 +45,10 @@ class _StartedJob:
 
 
 class LogHandler(LogHandlerBase):
-    """Passes everything on as Snakemake words it in a dry run, and under `--verbose`, `-p` and the like."""
+    """Shows a run as rows of progress and a summary.
+
+    In a dry run, and under `--verbose`, `-p` and the like, it passes everything on as Snakemake words it.
+    """
 
     writes_to_stream = True
     writes_to_file = has_filter = has_formatter = needs_rulegraph = False
@@ -50,12 +56,11 @@ class LogHandler(LogHandlerBase):
     def __post_init__(self) -> None:
         asked = self.common_settings
         self.stream = sys.stdout if asked.stdout else sys.stderr
-        self._is_compact = not (
-            asked.dryrun or asked.verbose or asked.printshellcmds or asked.debug_dag or asked.show_failed_logs
-        )
-        self._is_compact &= not asked.quiet
+        wants_detail = asked.verbose or asked.printshellcmds or asked.debug_dag or asked.show_failed_logs
+        self._is_compact = not (wants_detail or asked.dryrun or asked.quiet)
         self._display: ProgressDisplay | None = None
-        self._summary: Callable[[], str] = str
+        self._summary: Callable[[], str] = lambda: ""
+        self._folder = Path()
         self._jobs: dict[int, _StartedJob] = {}
         self._errors: list[str] = []
         self._is_interrupted = False
@@ -70,13 +75,15 @@ class LogHandler(LogHandlerBase):
         self._display, self._summary, self._folder = display, summary, Path.cwd()
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Show one of Snakemake's records, or keep it for the end, or drop it."""
         fields = vars(record)
         if fields.get("exception") == "RecursionError" and "load_configfile" in record.getMessage():
             self._print(_TOO_DEEP)
         elif self._display:
             self._show_compactly(self._display, record)
         elif not (self._is_compact and record.getMessage().startswith(_OPENING_LINES)):
-            self._print("\n" * (fields.get("event") == LogEvent.JOB_INFO) + self.format(record))
+            gap = "\n" if fields.get("event") == LogEvent.JOB_INFO else ""
+            self._print(gap + self.format(record))
 
     def close(self) -> None:
         """Print the summary, and the errors last."""
@@ -88,6 +95,7 @@ class LogHandler(LogHandlerBase):
         super().close()
 
     def _show_compactly(self, display: "ProgressDisplay", record: logging.LogRecord) -> None:
+        """Report jobs to the display, keep errors for the end, and print only what else concerns a user."""
         fields, message = vars(record), record.getMessage()
         event, job_id = fields.get("event"), fields.get("jobid", fields.get("job_id", -1))
         self._is_interrupted |= message.startswith(_INTERRUPTION)
@@ -120,7 +128,7 @@ class LogHandler(LogHandlerBase):
         """Describe the first few jobs that failed without saying why: they were killed, or never started."""
         failed = [] if self._is_interrupted else [job for job in self._jobs.values() if job.failure is not None]
         silent = [job for job in failed if not (self._folder / job.error_file).exists()]
-        return list(filter(None, map(self._describe_silent, silent)))[:3]
+        return list(filter(None, map(self._describe_silent, silent)))[:MOST_SILENT_FAILURES]
 
     def _describe_silent(self, job: _StartedJob) -> str:
         if job.failure:
@@ -134,7 +142,7 @@ class LogHandler(LogHandlerBase):
         )
 
     def _print(self, text: str) -> None:
-        if text.strip() in ("", "None"):
+        if text.strip() in ("", "None"):  # A record that is only an event has None for its message.
             return
         with suppress(BrokenPipeError):
             if self._display:

@@ -5,7 +5,7 @@ import numpy as np
 
 SETTINGS = {
     "kind": "grid",
-    "sources": {"sat": {"path": "data/sat/{year}-{month}.nc"}, "air": {"path": "data/co2.csv"}},
+    "sources": {"sst": {"path": "data/sst/{year}-{month}.nc"}, "co2": {"path": "data/co2.csv"}},
     "target": "sst",
     "splits": {"train": [2000, 2001], "valid": [2002, 2002], "test": [2003, 2003]},
     "window": 2,
@@ -15,7 +15,7 @@ SETTINGS = {
 
 def write_month(lab, month, seed=0, file_format="NETCDF3_CLASSIC"):
     """Write the map of a month, counted from January 2000."""
-    path = lab.data / "sat" / f"{2000 + month // 12}-{month % 12 + 1:02}.nc"
+    path = lab.data / "sst" / f"{2000 + month // 12}-{month % 12 + 1:02}.nc"
     path.parent.mkdir(exist_ok=True)
     with netCDF4.Dataset(path, "w", format=file_format) as file:
         for axis in ("lat", "lon"):

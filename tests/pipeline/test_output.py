@@ -1,10 +1,14 @@
 """What a run prints."""
 
+import io
 import os
 import re
 import signal
+from pathlib import Path
 
+from datakiln.pipeline.run.display import ProgressDisplay
 from tests.lab import wait_for
+from tests.pipeline.downloads import stock_downloads
 
 
 def test_a_run_prints_a_row_and_a_summary_and_the_flags_bring_back_snakemakes_detail(lab):
@@ -29,6 +33,48 @@ def test_one_datasets_failure_does_not_stop_the_others_and_is_the_last_thing_sho
     assert "files: 1 stage built" in before
     assert "test.tfrecord" in error
     assert len(error.splitlines()) == 2
+
+
+def test_the_warnings_of_planning_come_before_the_error_of_a_job(unbuilt_lab):
+    lab = stock_downloads(unbuilt_lab, months=3)
+    (lab.data / "co2.csv").write_text("year,month,co2\n2010,1,390\n2010,2,391\n")
+    lab.change("ocean", splits={"train": [2000, 2000]})
+    warnings, _, error = lab.snakemake(check=False).stdout.rpartition("\nocean: ")
+    assert "\nocean: warning: `sst` covers 2000-01 to 2000-03, and `co2` covers 2010-01 to 2010-02" in warnings
+    assert not error.startswith("warning")
+
+
+def test_the_warnings_of_planning_come_before_its_own_error(unbuilt_lab):
+    lab = stock_downloads(unbuilt_lab, months=3)
+    (lab.data / "co2.csv").write_text("year,month,co2\n2010,1,390\n2010,2,391\n")
+    lab.change("ocean", splits={"train": [2010, 2010]})
+    warnings, _, error = lab.snakemake(check=False).stdout.rpartition("\nocean: ")
+    assert warnings.count("ocean: warning: `sst` covers 2000-01 to 2000-03") == 1
+    assert "train" in error
+    assert not lab.records()
+
+
+def test_a_terminal_shows_a_row_while_its_jobs_run_with_their_latest_progress(unbuilt_lab, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.chdir(stock_downloads(unbuilt_lab, months=13).folder)
+    unbuilt_lab.change("ocean", splits={"train": [2000, 2001]})
+    plan, display = unbuilt_lab.plans()["ocean"], ProgressDisplay(screen := Terminal())
+    display.expect(plan, plan.stages)
+    Path("job.log").write_text("2025-01-02 10:00:00,000 INFO decoding 40% of 1.0 GB\n")
+    try:
+        for year in (2000, 2001):
+            display.job_started("ocean", f"load-sst-{year}", "job.log")
+        display.job_ended("ocean", "load-sst-2000", failed=False)
+        wait_for(lambda: re.search("ocean  load sst  1/2 years .* load-sst-2001: decoding 40%", screen.getvalue()), 20)
+        display.job_ended("ocean", "load-sst-2001", failed=False)
+    finally:
+        display.close()
+    assert screen.getvalue().count("2/2 years") == 1
 
 
 def test_a_job_that_is_killed_is_named(lab):

@@ -1,6 +1,6 @@
 """One dataset's stages under the current config, sources and code, and the key of each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError, collected_warnings, prefixed
 from datakiln.core.locations import LOGS, SCRIPTS, SNAKEMAKE_STATE
 from datakiln.core.manifest import Fingerprint
+from datakiln.core.progress import logger
 from datakiln.core.settings import DatasetSettings
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
@@ -39,9 +40,10 @@ class Loan:
 
 
 class Plan:
-    """Making a plan is cheap. Sources are listed and code is read when a key is first asked for, and only once.
+    """One dataset's stages, with the key and the store entry of each.
 
-    The plans of one config may share the mapping `others`, in which each finds the datasets that it borrows from.
+    Sources are listed and code is read when a key is first asked for, and only once. The plans of one config may share
+    the mapping `others`, in which each finds the datasets that it borrows from.
     """
 
     def __init__(self, config: Config, name: str, others: "dict[str, Plan] | None" = None) -> None:
@@ -55,9 +57,7 @@ class Plan:
         self._entries: dict[Stage, Entry] = {}
         self._loans: dict[Path, Loan] = {}
         self._sources: dict[Source, tuple[Fingerprint, Origin]] = {}
-        with naming(name), collected_warnings() as raised:
-            planned = planner(self.settings.kind).plan(self._dataset())
-        self.warnings = sorted(raised)
+        planned, self.warnings = self._ask_kind()
         stages = tuple(stage for stage in planned if stage.name != "report")
         details = next((stage.options for stage in planned if stage.name == "report"), None)
         options = ReportOptions(tuple(self.warnings), details)
@@ -71,6 +71,7 @@ class Plan:
 
     @property
     def published_names(self) -> list[str]:
+        """The names of the files that the result folder will hold, besides the manifest."""
         return [name for stage in self.stages for name in stage.publishes]
 
     @cached_property
@@ -130,20 +131,25 @@ class Plan:
         )
 
     def code_key(self, stage: Stage) -> str:
+        """Return the key of the stage's script, of the modules that it imports, and of its libraries' versions."""
         return self.code_keys.of_file(self.script(stage), stage.libraries)
 
     def entry(self, stage: Stage) -> Entry:
+        """Return the stage's place in the store, whether or not it is built."""
         if stage not in self._entries:
             self._entries[stage] = self.store.entry(f"{self.settings.kind}_{stage.label}-{self.key(stage)}")
         return self._entries[stage]
 
     def script(self, stage: Stage) -> Path:
+        """Return the file in workflow/scripts that computes the stage."""
         return SCRIPTS / f"{self.settings.kind}_{stage.name}.py"
 
     def fingerprint(self, source: Source) -> Fingerprint:
+        """Return the source's fingerprint, as it was when this plan first looked."""
         return self._examine(source)[0]
 
     def origin(self, source: Source) -> Origin:
+        """Return where the source lies, and the key that tells it from sources with the same fingerprint."""
         return self._examine(source)[1]
 
     def loans(self, stage: Stage) -> list[Loan]:
@@ -161,6 +167,16 @@ class Plan:
         inputs = {label: entry.folder for label, entry in entries.items() if entry.record_file.exists()}
         files, size = sum(source.files for source in sources), sum(source.size for source in sources)
         return stage.cost(Workload(files, size, threads, inputs))
+
+    def _ask_kind(self) -> tuple[Sequence[Stage], list[str]]:
+        """Return the kind's stages and its warnings. Before an error the warnings are shown, as they may explain it."""
+        with naming(self.name), collected_warnings() as raised:
+            try:
+                return planner(self.settings.kind).plan(self._dataset()), sorted(raised)
+            except DataError:
+                for warning in sorted(raised):
+                    logger.warning("%s: warning: %s", self.name, warning)
+                raise
 
     def _dataset(self) -> Dataset[Any]:
         return Dataset(
@@ -193,6 +209,7 @@ class Plan:
         return self.config.datasets[name] if (name := self._publisher(path)) else None
 
     def _loan(self, path: Path) -> Loan:
+        """Find the file that a borrowed path stands for: another dataset's stored one, or else the path itself."""
         name = self._publisher(path)
         if name is None or self.config.datasets[name].frozen:
             return Loan(path, checksum(path) if path.exists() else None)

@@ -67,18 +67,23 @@ class Wiring:
         return self._path(self._store("{dataset}").entry(f"{kind}_{{label,{stage}(-[^/]+)?}}-{{key}}").record_file)
 
     def receipt_pattern(self) -> str:
+        """Return the pattern of the output of the rule `select`."""
         return self._path(self._store("{dataset}").receipt_file("{key}"))
 
     def log(self, name: str, dataset: str = "{dataset}") -> str:
+        """Return the path, or the pattern, of a job's log."""
         return self._path(LOGS / dataset / f"{name}.log")
 
     def manifests(self, _: object) -> list[str]:
+        """Return the input of the rule `all`: every dataset's manifest."""
         return [self.manifest(name) for name in self._config.datasets]
 
     def manifest(self, dataset: str) -> str:
+        """Return the path of the dataset's published manifest."""
         return self._path(self._store(dataset).results / MANIFEST)
 
     def data_files(self, dataset: str) -> list[str]:
+        """Return the paths of the dataset's published files, other than the manifest and the report."""
         store = self._store(dataset)
         if dataset in self._plans:
             names = self._plans[dataset].published_names
@@ -87,6 +92,7 @@ class Wiring:
         return [self._path(store.results / name) for name in names if name != REPORT]
 
     def reports(self, dataset: str) -> list[str]:
+        """Return the path of the dataset's report in a list, which is empty under `report: false`."""
         return [self._path(self._store(dataset).results / REPORT)] if self._config.report else []
 
     @exit_on_error()
@@ -120,6 +126,7 @@ class Wiring:
 
     @exit_on_error()
     def stage_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        """Return the command of a stage's job. The run that submits the job also writes its job file."""
         if self._snakemake.is_spawned or not self._snakemake.runs_jobs:
             return entry_command(self._entry(wildcards))
         plan, stage = self._find(wildcards)
@@ -129,19 +136,24 @@ class Wiring:
 
     @exit_on_error()
     def select_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        """Return the command of the rule `select`."""
         plan = self._plans[wildcards.dataset]
         return self._with_flags(select_command(plan, write=self._snakemake.runs_jobs and self._work.of(plan).to_select))
 
     def publish_command(self, dataset: str) -> list[str]:
+        """Return the command of a dataset's rule `publish_<name>`."""
         return self._with_flags(publish_command(self._plans[dataset])) if dataset in self._plans else []
 
     def mem_mb(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
+        """Return the memory to ask for, in MB, which doubles with each retry."""
         return self._cost(wildcards, threads).mem_mb * int(2 ** (attempt - 1))
 
     def runtime(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
+        """Return the time to ask for, in minutes, which doubles with each retry."""
         return self._cost(wildcards, threads).minutes * int(2 ** (attempt - 1))
 
     def attempt(self, wildcards: Wildcards, attempt: int) -> int:
+        """Return the attempt's number, from 1. A shell command can learn it only through a resource."""
         return attempt
 
     def summary(self) -> str:
@@ -166,13 +178,14 @@ class Wiring:
         return [*command, "--quiet"] if self._work.display else command
 
     def _records_to_wait_for(self, stages: Iterable[tuple[Plan, Stage]]) -> list[str]:
+        """Return the records of those stages that will run, or of all for a command such as `--dag`."""
         shows_all = not self._snakemake.is_scheduling
         waited_for = [plan.entry(stage) for plan, stage in stages if shows_all or stage in self._work.of(plan).to_run]
         return [self._path(entry.record_file) for entry in dict.fromkeys(waited_for)]
 
     @exit_on_error()
     def _cost(self, wildcards: Wildcards, threads: int) -> Cost:
-        """Snakemake asks again for every waiting job whenever it schedules one, so a final estimate is kept."""
+        """Return a job's cost. Snakemake asks for every waiting job whenever it starts one, so a final one is kept."""
         if self._snakemake.is_spawned:
             return Cost()  # The cluster has granted what the submitting run asked for.
         plan, stage = self._find(wildcards)

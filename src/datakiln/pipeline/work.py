@@ -1,6 +1,7 @@
 """The work that one run has to do for each dataset, and what must be in place around its jobs."""
 
 import atexit
+import sys
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,20 +39,29 @@ class RunWork:
         self._work: dict[str, DatasetWork] = {}
         self._outcomes: list[DatasetOutcome] = []
         self.display: ProgressDisplay | None = None
+        self._is_summed_up = False
         # Snakemake's `onsuccess` and `onerror` do not run where the workflow is a module.
         self._at_exit = ExitStack()
+        self._at_exit.callback(self._sum_up_for_a_module)
         atexit.register(self._at_exit.close)
 
     def of(self, plan: Plan) -> DatasetWork:
+        """Return the dataset's work. The first call audits it, and forces the jobs that Snakemake would skip."""
         if plan.name not in self._work:
             self._work[plan.name] = self._find_work(plan)
         return self._work[plan.name]
 
     def summary(self) -> str:
         """Return the lines that end the run, once no job is left."""
+        self._is_summed_up = True
         cancel_scheduler_timers()
         with chdir(self._folder):  # Under `--directory`, Snakemake may have left it.
             return summary_text(self._outcomes, self._datasets)
+
+    def _sum_up_for_a_module(self) -> None:
+        """Print the summary, which holds the warnings, if neither the compact log nor a handler has asked for it."""
+        if self._outcomes and not self.display and not self._is_summed_up and (text := self.summary()):
+            print(text, file=sys.stderr)
 
     def _find_work(self, plan: Plan) -> DatasetWork:
         snakemake, store, found = self._snakemake, plan.store, audit(plan)
@@ -75,10 +85,11 @@ class RunWork:
         return DatasetWork(frozenset(to_run), frozenset(forced), to_select)
 
     def _begin(self, plan: Plan, to_run: list[Stage]) -> None:
+        """Get ready for the dataset's jobs: the log folder, a sign of life, and its rows of progress."""
         LOGS.mkdir(exist_ok=True)  # A scheduler that is told to write there fails the job if it is absent.
         with naming(plan.name):
             self._at_exit.enter_context(showing_life(plan.store))
-        self._outcomes.append(DatasetOutcome(plan.store, [plan.entry(stage) for stage in to_run]))
+        self._outcomes.append(DatasetOutcome(plan, to_run))
         if log := self._snakemake.compact_log():
             self.display = ProgressDisplay(log.stream)
             log.follow(self.display, self.summary)
@@ -92,6 +103,6 @@ def _time_of(store: DatasetStore) -> int | None:
 
 
 def _follow_touch(store: DatasetStore, published_before: int | None) -> None:
-    """Snakemake touches what a job has published, which would make the next run read it all."""
+    """Seal a newly published version again. Snakemake touches it, which would make the next run read it all."""
     if _time_of(store) != published_before:
         Seals(store).follow_touch()

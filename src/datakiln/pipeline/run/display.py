@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 from datakiln.core.stage import Stage
-from datakiln.core.wording import size_text
+from datakiln.core.wording import counted, size_text
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.run.console import latest_progress
 from datakiln.pipeline.run.phrases import product_phrases
@@ -16,18 +16,21 @@ from datakiln.pipeline.run.phrases import product_phrases
 if TYPE_CHECKING:
     from rich.live import Live
 
+# How often the rows that are not complete are shown again.
 TERMINAL_SECONDS = 0.5
 LOG_FILE_SECONDS = 60
 
 
 @dataclass
 class _Row:
+    """One line of progress, which stands for several jobs of one dataset."""
+
     dataset: str
     title: str
     unit: str | None
     """What one of its jobs is called, if they are parts."""
     source_bytes: dict[str, int]
-    """By the label of each of its jobs."""
+    """The bytes of source files that each of its jobs reads, by the job's label."""
     running: dict[str, Path] = field(default_factory=dict)
     """The logs of the jobs that have started and not ended, by label."""
     done: set[str] = field(default_factory=set)
@@ -46,7 +49,7 @@ class _Row:
         if self.unit is None:
             return self.title if len(done) == total else f"{self.title}  {len(done)}/{total}"
         size = sum(self.source_bytes[label] for label in done)
-        return f"{self.title}  {len(done)}/{total} {self.unit}{'s' * (total > 1)}  {size_text(size) if size else ''}"
+        return f"{self.title}  {len(done)}/{counted(total, self.unit)}  {size_text(size) if size else ''}"
 
 
 class ProgressDisplay:
@@ -80,6 +83,7 @@ class ProgressDisplay:
                 self._widths = max(self._widths[0], widths[0]), max(self._widths[1], widths[1])
 
     def job_started(self, dataset: str, label: str, log: str) -> None:
+        """Note that the job of this stage has started, and where it logs."""
         with self._lock:
             if row := self._row_of_job.get((dataset, label)):
                 row.running[label] = self._folder / log
@@ -88,6 +92,7 @@ class ProgressDisplay:
                 self._start_refreshing()
 
     def job_ended(self, dataset: str, label: str, *, failed: bool) -> None:
+        """Note that the job of this stage has ended, and print its row if that is now complete."""
         with self._lock:
             if (row := self._row_of_job.get((dataset, label))) and row.running.pop(label, None):
                 (row.failed if failed else row.done).add(label)
@@ -122,8 +127,10 @@ class ProgressDisplay:
     def _text(self, row: _Row) -> str:
         minutes, seconds = divmod(round((monotonic() if row.running else row.end) - (row.start or 0)), 60)
         notes = [f"{len(row.failed)} failed"] if row.failed else []
-        for label, log in list(row.running.items())[:1]:
-            notes += [f"{label}: {progress}"] if (progress := latest_progress(log)) else []
+        if row.running:
+            label, log = next(iter(row.running.items()))
+            if progress := latest_progress(log):
+                notes.append(f"{label}: {progress}")
         columns = row.dataset.ljust(self._widths[0]), row.description().ljust(self._widths[1])
         return "  ".join([*columns, f"{minutes}:{seconds:02}", *notes])
 
@@ -143,8 +150,10 @@ class ProgressDisplay:
     def _keep_refreshing(self) -> None:
         while not self._closed.wait(TERMINAL_SECONDS if self._live else LOG_FILE_SECONDS):
             with self._lock:
-                self._redraw()
-                for row in [] if self._live else self._open_rows():
+                if self._live:
+                    self._redraw()
+                    continue
+                for row in self._open_rows():
                     if row.running:
                         self.print(self._text(row))
 

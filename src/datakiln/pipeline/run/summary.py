@@ -7,33 +7,43 @@ from textwrap import indent
 from datakiln.core.description import REPORT
 from datakiln.core.locations import LOGS
 from datakiln.core.manifest import MANIFEST
+from datakiln.core.stage import Stage
 from datakiln.core.wording import counted, size_text
-from datakiln.pipeline.store.datasets import DatasetStore, Receipt
-from datakiln.pipeline.store.entries import Entry, Failure
+from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.store.datasets import Receipt
+from datakiln.pipeline.store.entries import Failure
 
 # Hundreds of parts may fail for one reason.
 MOST_ERRORS_PER_DATASET = 3
 
 
 class DatasetOutcome:
-    """Made before a dataset's jobs start. It tells what they did from the files that have changed since."""
+    """What a run did for one dataset. It is made before the jobs start, and goes by the files that change after."""
 
-    def __init__(self, store: DatasetStore, to_make: Sequence[Entry]) -> None:
-        self._store, self._to_make = store, to_make
+    def __init__(self, plan: Plan, to_run: Sequence[Stage]) -> None:
+        self._plan, self._store, self._to_run = plan, plan.store, to_run
         self._times = self._current_times()
 
     def published_lines(self) -> Iterator[str]:
+        """Yield the lines on the version that this run published, if it did."""
         receipt = self._store.published() if self._store.published_file in self._changed() else None
         if receipt and (self._store.results / MANIFEST).exists():
             yield from self._describe(receipt)
 
     def error_lines(self) -> list[str]:
+        """Return the messages of the jobs that failed, after the dataset's warnings, which often give the cause."""
         failures = [Failure.read(file) for file in self._changed() if file.suffix == ".error"]
         messages = list(dict.fromkeys(failure.message for failure in failures if failure))
         if (hidden := len(messages) - MOST_ERRORS_PER_DATASET) > 0:
             more = f"{self._store.dataset}: {counted(hidden, 'more job')} failed; see {LOGS / self._store.dataset}."
-            return [more, *messages[:MOST_ERRORS_PER_DATASET]]
-        return messages
+            messages = [more, *messages[:MOST_ERRORS_PER_DATASET]]
+        return [*self._warning_lines(), *messages] if messages else []
+
+    def _warning_lines(self) -> list[str]:
+        """Return the warnings of planning and of the stages that are finished."""
+        records = filter(None, (self._plan.entry(stage).record() for stage in self._plan.stages))
+        warnings = dict.fromkeys([*self._plan.warnings, *(text for record in records for text in record.warnings)])
+        return [f"{self._store.dataset}: warning: {warning}" for warning in warnings]
 
     def _current_times(self) -> dict[Path, int]:
         files = [*self._store.folder.glob("*.error"), *self._store.folder.glob(self._store.published_file.name)]
@@ -44,7 +54,7 @@ class DatasetOutcome:
 
     def _describe(self, receipt: Receipt) -> Iterator[str]:
         store, files = self._store, receipt.manifest.files
-        built = sum(not record.linked for entry in self._to_make if (record := entry.record()))
+        built = sum(not record.linked for stage in self._to_run if (record := self._plan.entry(stage).record()))
         yield (
             f"{store.dataset}: {counted(built, 'stage')} built, {len(receipt.entries) - built} reused. "
             f"{counted(len(files), 'file')}, {size_text(sum(file.size for file in files.values()))}, in {store.results}"
