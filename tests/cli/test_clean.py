@@ -69,7 +69,7 @@ def test_clean_refuses_while_a_run_is_live_even_from_another_working_folder(lab,
     elsewhere = Lab(tmp_path / "elsewhere")
     elsewhere.config_file.write_text(lab.config_file.read_text() + f"output_dir: {lab.results}\n")
     elsewhere.data.symlink_to(lab.data)
-    run = lab.start()
+    run = lab.start("--persistence-backend", "db")
     try:
         wait_for((lab.folder / "faults").exists)
         assert "A run is working on" in elsewhere.datakiln("clean", check=False)

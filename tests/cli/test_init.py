@@ -81,3 +81,10 @@ def test_a_source_that_cannot_be_read_leaves_nothing_behind(unbuilt_lab):
     for source, message in (("data/typo", "data/typo"), ("data/flow/meta.json", "data/flow/meta.json")):
         assert message in unbuilt_lab.datakiln("init", "work", "data/files", source, check=False)
     assert not (unbuilt_lab.folder / "work").exists()
+
+
+def test_init_restores_a_deleted_default_profile_and_keeps_the_config(unbuilt_lab):
+    config = unbuilt_lab.config_file.read_text()
+    unbuilt_lab.datakiln("init", ".")
+    assert "logger: [datakiln]" in (unbuilt_lab.folder / "profiles" / "default" / "config.yaml").read_text()
+    assert unbuilt_lab.config_file.read_text() == config

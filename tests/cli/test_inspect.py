@@ -28,6 +28,12 @@ def test_inspect_asks_for_one_dataset_of_the_results(lab):
     assert "results/<name>" in lab.datakiln("inspect", "results", check=False)
 
 
+def test_inspect_names_a_kind_of_result_that_it_does_not_know(lab):
+    manifest = lab.results / "files" / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"archive"', '"graph"'))
+    assert lab.datakiln("inspect", "results/files", check=False).endswith("kind 'graph'.\nUpgrade datakiln.\n")
+
+
 def test_a_warning_about_a_source_is_one_plain_line(project):
     (project.folder / "a.csv").write_text("lat,lon,year,sst\n0,0,2000,1\n0,1,2000,2\n,,,3\n")
     assert project.datakiln("inspect", "a.csv").startswith("warning: a.csv has rows with neither a place nor a time")

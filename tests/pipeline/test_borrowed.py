@@ -3,6 +3,9 @@
 import shutil
 
 import pytest
+from pyarrow import feather
+
+from datakiln.core.errors import DataError
 
 NEW_STAGES = {"new/fit", "new/cube-new", "new/index-new"}
 
@@ -54,3 +57,22 @@ def test_a_normalizer_of_no_dataset_is_followed_by_its_content(pair):
     shutil.copy(pair.results / "sea" / "normalizer.json", saved)
     assert "new/cube-new" in pair.build()
     assert normalizers(pair)[1] == saved.read_bytes()
+
+
+def test_columns_that_name_the_coordinates_fit_the_datasets_own_normalizer(pair):
+    table = feather.read_table(pair.data / "sea.feather").rename_columns({"latitude": "lat", "longitude": "lon"})
+    feather.write_feather(table, pair.data / "short.feather")
+    pair.keep_only("sea")
+    pair.change("sea", source="data/short.feather", columns=["lat", "lon", "sst"])
+    pair.build()
+    cube = pair.results / "sea" / "preprocessed_train_2000_2002_sea.npy"
+    fitted = cube.read_bytes()
+    pair.change("sea", normalizer=str(shutil.copy(pair.results / "sea" / "normalizer.json", pair.folder)))
+    assert "sea/fit" in pair.build()
+    assert cube.read_bytes() == fitted
+
+
+def test_two_datasets_that_borrow_from_each_other_are_refused(pair):
+    pair.change("sea", normalizer="results/new")
+    with pytest.raises(DataError, match="fit its own `normalizer`"):
+        pair.build()

@@ -8,7 +8,9 @@ import shutil
 import stat
 import subprocess
 
+import pandas as pd
 import pytest
+from pyarrow import feather
 
 from datakiln.archive import PackedFolder
 from datakiln.core.errors import DataError
@@ -17,7 +19,8 @@ from datakiln.pipeline.run.liveness import is_in_use, showing_life
 from datakiln.pipeline.store import seals
 from datakiln.pipeline.store.audit import audit
 from datakiln.pipeline.store.datasets import DatasetStore
-from tests.lab import backdate
+from tests.lab import DATASETS, backdate, sea_table
+from tests.mesh.solvers import velocity, write_npz
 
 
 def member(project, folder, content):
@@ -66,16 +69,43 @@ def test_a_source_that_was_copied_or_moved_to_another_disk_costs_no_rebuild(proj
     assert packed_from(project, "far") == ([], b"one")
 
 
-def test_a_grid_from_another_member_of_a_tarball_is_rebuilt(unbuilt_lab):
+def write_member(folder, seed):
+    """One member of an ensemble: a table, the same values as NetCDF, and a solver's run."""
+    folder.mkdir()
+    feather.write_feather(sea_table(seed), folder / "sea.feather", compression="uncompressed")
+    table = sea_table(seed).to_pandas()
+    table["time"] = pd.to_datetime(table[["year", "month"]].assign(day=15))
+    table.set_index(["time", "latitude", "longitude"])[["sst", "pco2"]].to_xarray().to_netcdf(folder / "sea.nc")
+    write_npz(folder / "flow.npz", velocity(seed))
+    for path in folder.iterdir():
+        backdate(path)
+    return [path.stat().st_size for path in sorted(folder.iterdir())]
+
+
+@pytest.mark.parametrize(
+    "settings_for",
+    [
+        lambda folder: DATASETS["sea"] | {"source": f"{folder}/sea.feather"},
+        lambda folder: DATASETS["sea"] | {"source": f"{folder}/sea.nc"},
+        lambda folder: DATASETS["sea"] | {"source": None, "sources": {"model": f"{folder}/sea.nc"}},
+        lambda folder: {"kind": "mesh", "source": f"{folder}/flow.npz"},
+    ],
+    ids=["table", "NetCDF", "sources", "run"],
+)
+def test_another_member_of_a_tarball_is_built_anew_and_one_that_moved_is_not(unbuilt_lab, settings_for):
     lab = unbuilt_lab
-    lab.keep_only("sea")
-    for seed in (1, 2):
-        lab.write_sea(seed)
-        (lab.data / f"m{seed}").mkdir()
-        backdate((lab.data / "sea.feather").rename(lab.data / f"m{seed}" / "sea.feather"))
-        lab.change("sea", source=f"data/m{seed}/sea.feather")
-        lab.build()
+
+    def build_from(folder):
+        lab.datasets = {"a": settings_for(f"data/{folder}")}
+        lab.save()
+        return lab.build(), lab.manifest("a")["files"]
+
+    assert write_member(lab.data / "m1", 1) == write_member(lab.data / "m2", 2)
+    (_, first), (_, second) = build_from("m1"), build_from("m2")
+    assert first != second
     lab.assert_fresh()
+    (lab.data / "m2").rename(lab.data / "moved")
+    assert build_from("moved") == ([], second)
 
 
 @pytest.mark.parametrize(

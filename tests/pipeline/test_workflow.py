@@ -1,6 +1,7 @@
 """Starting the real workflow in the ways that people do."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from datakiln.core.errors import DataError
 from datakiln.pipeline.snakemake import SnakemakeRun
 from tests.lab import DATASETS, Lab
-from tests.project import REPOSITORY, Project
+from tests.project import REPOSITORY, Project, snippets
 
 ODD = 'it\'s "données" $HOME; 数据'
 
@@ -88,41 +89,60 @@ print(*sys.modules)
     assert not imported & {"numpy", "h5py", "pyarrow", "sklearn", "matplotlib", "torch", "tensorflow", "snakemake"}
 
 
-PARENT = """
-from datakiln import SNAKEFILE
+def import_as_module(lab, statement, needed):
+    """Write the manual's Snakefile, with one more statement in the module. Its own rule notes the size of a file."""
+    [parent] = snippets("cluster.md", "snakemake")
+    parent = parent.replace('config["datakiln"]\n', f'config["datakiln"]\n    {statement}\n')
+    parent = parent.replace("results/flow/train.h5", needed)
+    parent = parent.replace("...", 'output: "size.txt"\n    shell: "wc -c < {input.data} > {output}"')
+    lab.config_file.unlink()
+    lab.snakefile = lab.folder / "Snakefile"
+    lab.snakefile.write_text(parent)
 
-module kiln:
-    snakefile: SNAKEFILE
-    config: config["datakiln"]
-    %s
 
-use rule * from kiln as kiln_*
-use rule archive_pack from kiln as kiln_archive_pack with:
-    threads: 1
-
-rule size:
-    default_target: True
-    input: archive="%s/files/files.ffr"
-    output: "size.txt"
-    shell: "wc -c < {input.archive} > {output}"
-"""
+def run_parent(lab, **datasets):
+    config = {"epochs": 3, "datakiln": {"report": False, "datasets": datasets}}
+    (lab.folder / "parent.json").write_text(json.dumps(config))
+    return lab.snakemake("train", "--configfile", "parent.json").stdout
 
 
 @pytest.mark.parametrize(("statement", "results"), [("", "results"), ('prefix: "inner"', "inner/results")])
 def test_another_workflow_with_a_config_file_of_its_own_imports_this_one_as_a_module(unbuilt_lab, statement, results):
     lab = unbuilt_lab
-    lab.config_file.unlink()
-    lab.snakefile = lab.folder / "Snakefile"
-    lab.snakefile.write_text(PARENT % (statement, results))
+    import_as_module(lab, statement, f"{results}/files/files.ffr")
+    with lab.snakefile.open("a") as parent:
+        parent.write("\nuse rule archive_pack from kiln as kiln_archive_pack with:\n    threads: 1\n")
     sizes = []
     for source in ("data/files", "data/files/deep"):
-        config = {"report": False, "datasets": {"files": {"kind": "archive", "source": source}}}
-        (lab.folder / "parent.json").write_text(json.dumps({"epochs": 3, "datakiln": config}))
-        lab.snakemake("--configfile", "parent.json")
+        run_parent(lab, files={"kind": "archive", "source": source})
         sizes.append(int((lab.folder / "size.txt").read_text()))
         assert sizes[-1] == (lab.folder / results / "files" / "files.ffr").stat().st_size
     assert sizes[0] > sizes[1]
-    assert "Nothing to be done" in lab.snakemake("--configfile", "parent.json").stdout
+    assert list(lab.folder.glob("logs/files/pack-*.log"))
+    assert "Nothing to be done" in lab.snakemake("train", "--configfile", "parent.json").stdout
+
+
+def test_a_module_borrows_a_normalizer_in_one_run_and_ends_with_the_summary_and_its_warnings(unbuilt_lab):
+    lab, sea = unbuilt_lab, DATASETS["sea"] | {"splits": {"train": [2000, 2002]}}
+    import_as_module(lab, "", "results/new/normalizer.json")
+    new = sea | {"normalizer": "results/sea", "splits": {"a": [2004, 2005], "b": [2005, 2005]}}
+    output = run_parent(lab, new=new, sea=sea)
+    [lent] = lab.results.glob(".store/sea/grid_fit-*/normalizer.json")
+    assert (lab.results / "new" / "normalizer.json").read_bytes() == lent.read_bytes()
+    assert output.count("new: 6 stages built") == 1
+    assert "warning: the splits `a` and `b` overlap" in output
+
+
+def test_the_manuals_additions_to_the_slurm_profile_reach_the_jobs(unbuilt_lab):
+    lab = unbuilt_lab
+    shutil.copytree(REPOSITORY / "profiles", lab.folder / "profiles")
+    with (lab.folder / "profiles" / "slurm" / "config.yaml").open("a") as profile:
+        profile.writelines(snippets("cluster.md", "yaml"))
+    output = lab.snakemake("--profile", "profiles/slurm", "--dry-run").stdout
+    jobs = dict(re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE))
+    assert "threads: 16" in jobs["mesh_convert"]
+    asked = {"mem_mb=32000", "runtime=120", "slurm_account=my_account", "slurm_partition=my_partition"}
+    assert asked <= set(re.findall(r"\w+=\w+", jobs["grid_fit"]))
 
 
 def test_a_cluster_job_opens_no_source_but_its_own(unbuilt_lab):

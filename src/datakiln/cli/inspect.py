@@ -45,6 +45,8 @@ def _describe_result(folder: Path) -> Sequence[TextTable]:
         manifest = read_manifest(folder)
     except NoManifestError:
         return []
+    if manifest.kind not in KINDS:
+        raise DataError(f"{folder} holds a dataset of the unknown kind {manifest.kind!r}.\nUpgrade datakiln.")
     settings = [
         (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         for key, value in manifest.settings.items()
