@@ -53,6 +53,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _table(model: type[BaseModel]) -> str:
+    """Return a Markdown table of the model's settings, with `frozen` last."""
     defaults = model.model_construct().model_dump(mode="json")
     rows = [
         f"| `{key}` | {_default_text(field, defaults.get(key))} | {field.description} |\n"

@@ -108,6 +108,7 @@ def _enter(directory: Path, files: list[Path] | None) -> "Config":
 
 
 def main() -> None:
+    """Run the `datakiln` command. Warnings and errors about the data are shown as plain lines."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when the reader of a pipe, such as `head`, does.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # File names need not be UTF-8.

@@ -30,6 +30,8 @@ class CombiningInspector(Protocol):
 
 
 class _Proposal(NamedTuple):
+    """One dataset: its kind, the command's arguments that it is made from, and its settings."""
+
     kind: str
     arguments: Sequence[Path]
     settings: Sequence[Suggestion]

@@ -48,7 +48,7 @@ def show_status(config: Config) -> bool:
 
 
 def _frozen_state(config: Config, name: str) -> str:
-    """People freeze a dataset to delete its source, so say if that holds something that the result lacks."""
+    """Return "frozen", and what the source holds beyond the result, as people freeze a dataset to delete that."""
     check_frozen(config, name)
     with suppress(DataError):  # The source is gone, as it may be.
         if changes := list(_source_changes(Plan(config, name), read_manifest(config.output_dir / name))):
@@ -68,7 +68,8 @@ def _explain(plan: Plan, found: Audit) -> str:
         reasons = list(dict.fromkeys(_changes_behind_keys(plan, found, records)))
     linkable = {stage for stage in found.to_run if _has_same_recipe(plan, stage, records)}
     linkable -= {stage for stage in linkable if plan.entry(stage).name in published.entries}
-    certain, possible = ([stage for stage in found.to_run if (stage in linkable) == flag] for flag in (False, True))
+    certain = [stage for stage in found.to_run if stage not in linkable]
+    possible = [stage for stage in found.to_run if stage in linkable]
     return f"{_first_few(reasons) or 'the store is incomplete'}: {_work_text(certain, possible, 'rebuilt')}"
 
 
@@ -78,6 +79,7 @@ def _has_same_recipe(plan: Plan, stage: Stage, records: dict[str, StageRecord]) 
 
 
 def _work_text(certain: Sequence[Stage], possible: Sequence[Stage], verb: str) -> str:
+    """Say which stages will be built, and which `possible` ones only if the files that they read differ."""
     if not certain and not possible:
         return "stored files will be published, with no rebuild"
     if not possible:
@@ -94,6 +96,7 @@ def _first_few(reasons: Sequence[str]) -> str:
 
 
 def _reasons(plan: Plan, found: Audit, published: Receipt, records: dict[str, StageRecord]) -> Iterator[str]:
+    """Yield a phrase for each way in which the settings, sources, code or files differ from what was published."""
     yield from changed_settings(published.manifest, plan.settings)
     if plan.config.report != (REPORT in published.links):
         yield "report false -> true" if plan.config.report else "report true -> false"
@@ -102,7 +105,8 @@ def _reasons(plan: Plan, found: Audit, published: Receipt, records: dict[str, St
         each for each in plan.stages if each.label in records and records[each.label].code != plan.code_key(each)
     ]
     if recoded:
-        yield f"the code of datakiln{' or of a library' * any(stage.libraries for stage in recoded)} changed"
+        owner = "datakiln or of a library" if any(stage.libraries for stage in recoded) else "datakiln"
+        yield f"the code of {owner} changed"
     for name in [MANIFEST] if MANIFEST in found.disturbed else found.disturbed:
         yield f"{name} {'was written to' if (plan.store.results / name).exists() else 'is missing'}"
 
@@ -114,11 +118,12 @@ def _changes_behind_keys(plan: Plan, found: Audit, records: dict[str, StageRecor
         yield "the source was replaced"
         return
     for stage in plan.stages:
-        for path, loan in list(zip(stage.borrowed, plan.loans(stage), strict=True))[:1]:
-            yield f"{path} {'may change' if loan.maker else 'changed'}"
+        if stage.borrowed:
+            yield f"{stage.borrowed[0]} {'may change' if plan.loans(stage)[0].maker else 'changed'}"
 
 
 def _source_changes(plan: Plan, manifest: Manifest) -> Iterator[str]:
+    """Yield a phrase for each source that is new, changed or left out since the manifest was written."""
     old, new = manifest.sources, plan.source_fingerprints
     changes = {
         ("is new", "are new"): sorted(new.keys() - old.keys()),

@@ -14,7 +14,7 @@ FILES_AT_ONCE = 4
 
 def verify_path(path: Path) -> str:
     """Say what was found whole, or raise `DataError` with the damage and its remedy."""
-    path.stat()
+    path.stat()  # For a path that is absent or closed, this raises the error that names it.
     if path.is_dir():
         return _verify_result(path, read_manifest(path).files)
     if (path.parent / MANIFEST).exists() and path.name in (files := read_manifest(path.parent).files):

@@ -50,10 +50,12 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
+        """Return the file's content, with `format_version` as its first key."""
         return {"format_version": self.format_version, **asdict(self)}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
+        """Make a manifest from the file's content. Keys that a later release may have added are passed over."""
         return cls(
             dataset=content["dataset"],
             kind=content["kind"],

@@ -1,4 +1,4 @@
-"""What lets a reader go to a DataLoader's workers: its state is pickled, and its files are opened again there."""
+"""Sending a reader to a DataLoader's workers: its state is pickled, and its files are opened again there."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -82,6 +82,7 @@ class PinnedFile:
         )
 
     def _copies(self) -> Iterator[tuple[Path, _Identity]]:
+        """Yield the paths that may hold the pinned version, cheapest first, each with the identity it must have."""
         yield self.path, self._identity
         if self._listed is None:
             return
@@ -101,7 +102,7 @@ def _identity_of(path: Path) -> _Identity:
 
 
 def _listed_in_manifest(path: Path) -> FileRecord | None:
-    """The size and checksum that the manifest beside the file gives it, if there is one."""
+    """Return the size and checksum that the manifest beside the file gives it, if there is one."""
     try:
         return read_manifest(path.parent).files.get(path.name)
     except (DataError, OSError):
@@ -109,7 +110,7 @@ def _listed_in_manifest(path: Path) -> FileRecord | None:
 
 
 def _stored_files(results: Path, wanted: FileRecord) -> Iterator[Path]:
-    """The files in the store behind a result folder that were written with this size and checksum."""
+    """Yield the files in the store behind a result folder that were written with this size and checksum."""
     for record in (results.parent / STORE / results.name).glob(f"*/{RECORD}"):
         with suppress(OSError, ValueError, KeyError):
             files = json.loads(record.read_bytes())["files"]

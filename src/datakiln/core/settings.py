@@ -25,10 +25,11 @@ Name = Annotated[str, AfterValidator(check_name)]
 """The name of a dataset or of a split."""
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+"""A path in the config, in which `~` stands for the home folder."""
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys, and takes values as people type them in YAML or after `--config`."""
+    """A model that refuses unknown keys, and takes values as people type them in YAML or after `--config`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 

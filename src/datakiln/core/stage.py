@@ -11,6 +11,7 @@ from datakiln.core.sources import Source
 if TYPE_CHECKING:
     from datakiln.core.settings import DatasetSettings
 
+# The speed of reading and writing that estimates of time assume: that of a busy shared file system.
 SLOW_BYTES_PER_MINUTE = 1e9
 
 S = TypeVar("S", bound="DatasetSettings")
@@ -18,7 +19,7 @@ S = TypeVar("S", bound="DatasetSettings")
 
 @dataclass(frozen=True)
 class Dataset(Generic[S]):
-    """What a kind's `plan` is given."""
+    """One dataset of the config, as a kind's `plan` is given it."""
 
     name: str
     settings: S
@@ -53,6 +54,7 @@ class Workload:
 
     files: int
     size: int
+    """The bytes of those files."""
     threads: int
     inputs: Mapping[str, Path]
     """The folders of the stages that it needs, by label. In a dry run, those not built yet are absent."""

@@ -21,6 +21,7 @@ def glob_for(paths: Sequence[Path]) -> Path | None:
 
 
 def _by_suffix(names: Sequence[str]) -> str:
+    """Return `*.nc` for names that all end in `.nc`, and `*` where their suffixes differ."""
     suffixes = {Path(name).suffix for name in names}
     return "*" + glob.escape(suffixes.pop()) if len(suffixes) == 1 else "*"
 
@@ -32,6 +33,7 @@ def _by_shared_words(names: Sequence[str]) -> str:
 
 
 def _by_shared_letters(names: Sequence[str]) -> str:
+    """Return `sst_200*.nc` for `sst_2001.nc` and `sst_2002.nc`."""
     return "*".join(map(glob.escape, shared_ends(names)))
 
 

@@ -15,7 +15,10 @@ MAX_NESTING = 20
 
 
 def gather_config(files: Sequence[Path], given: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Merge the user's `files` and what Snakemake was `given`, over `DEFAULT_CONFIG` unless they define datasets."""
+    """Merge the user's config `files`, and over them the config that Snakemake was `given`.
+
+    Where these define no dataset, they only override the settings of `DEFAULT_CONFIG`.
+    """
     merged: dict[str, Any] = {}
     for file in files:
         merged = _merge(merged, read_config_file(file))
@@ -77,7 +80,7 @@ def _check_nesting(text: bytes) -> None:
 
 
 def _defines_a_dataset(config: Mapping[str, Any]) -> bool:
-    """An entry with a `kind` is a whole dataset. One without only overrides settings of the default config."""
+    """Tell whether an entry has a `kind`. One without only overrides settings of the default config."""
     datasets = config.get("datasets")
     entries = datasets.values() if isinstance(datasets, Mapping) else ()
     return any(isinstance(entry, Mapping) and "kind" in entry for entry in entries)

@@ -128,6 +128,7 @@ def _is_named(annotation: Any, member: str) -> bool:
 
 
 def _explain(key: str, owner: type[BaseModel], details: ErrorDetails) -> str:
+    """Reword one of pydantic's errors for a user. `owner` is the model that holds the dotted `key`."""
     last = key.rpartition(".")[2]
     match details["type"]:
         case "extra_forbidden" | "invalid_key":

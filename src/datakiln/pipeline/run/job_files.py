@@ -25,6 +25,7 @@ class NeededEntry:
     reads: tuple[str, ...]
     """Glob patterns of those of its files that the job reads."""
     publishes: Mapping[str, str]
+    """From a published name to the file of the entry that appears under it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class BorrowedFile:
 
     path: Path
     maker: Entry | None
+    """The other dataset's entry that holds it."""
     checksum: str | None
+    """Its checksum at planning, if it has no maker and exists."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class StageJob:
 
     @property
     def is_report(self) -> bool:
+        """Whether this is the stage that writes report.html."""
         return self.rule.endswith("_report")
 
 
@@ -85,6 +89,7 @@ def write_job_file(path: Path, content: object) -> None:
 
 
 def read_job_file(path: Path) -> Any:
+    """Return what `write_job_file` wrote. Raises `DataError` if the file is gone or damaged."""
     try:
         return unpickle_values(path.read_bytes())
     except (FileNotFoundError, EOFError, pickle.UnpicklingError):

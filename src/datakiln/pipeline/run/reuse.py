@@ -31,7 +31,7 @@ def link_equal_entry(job: StageJob, key: str) -> bool:
     """If a stored entry has this content key, make the job's entry from links to its files, and return True."""
     if job.is_forced or not (job.needs or job.borrowed):
         return False
-    for other in job.store.entries(job.entry.name.rpartition("-")[0] + "-"):
+    for other in job.store.entries(job.entry.name.rpartition("-")[0] + "-"):  # The same stage under any key.
         if other != job.entry and (record := other.record()) and record.content_key == key:
             with job.entry.drafting() as draft:
                 for name in filter(lambda name: (other.folder / name).exists(), [SOURCE_LIST, *record.files]):
@@ -49,6 +49,8 @@ class FilesOfSources:
 
     def link(self, source: Source, names: Sequence[str]) -> bool:
         """Link the files of these names into the job's folder, if one entry has them all and intact."""
+        if self._job.is_forced:
+            return False
         for entry, record in self._by_source.get(self._source_keys[source], []):
             if all(
                 name in record.files and checksum(entry.folder / name) == record.files[name].xxh3_64 for name in names
@@ -61,7 +63,7 @@ class FilesOfSources:
     @cached_property
     def _by_source(self) -> dict[str, list[tuple[Entry, StageRecord]]]:
         found: dict[str, list[tuple[Entry, StageRecord]]] = {}
-        for entry in [] if self._job.is_forced else self._job.store.entries(f"{self._job.rule}-"):
+        for entry in self._job.store.entries(f"{self._job.rule}-"):
             if (record := entry.record()) and record.code == self._job.code_key:
                 for key in record.source_keys:
                     found.setdefault(key, []).append((entry, record))

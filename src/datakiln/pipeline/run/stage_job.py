@@ -56,6 +56,7 @@ def _prepare_libraries(threads: int) -> int:
 
 
 def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -> None:
+    """Run the stage's script in a draft of its entry, and commit that under the content key `key`."""
     script = SCRIPTS / f"{job.rule}.py"
     if CodeKeys(job.store.output_dir).of_file(script, job.libraries) != job.code_key:
         raise _changed("datakiln or a library")
@@ -87,8 +88,16 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
         if absent := set(job.published_files) - set(files):
             raise RuntimeError(f"{job.entry.label} did not write {sorted(absent)}")
         _record_sources(job, sources, draft)
-        needs, version = [need.entry.name for need in job.needs], max(format_versions)
-        record = StageRecord(job.code_key, needs, files, sorted(raised), version, source_keys, job.recipe_key, key)
+        record = StageRecord(
+            code=job.code_key,
+            needs=[need.entry.name for need in job.needs],
+            files=files,
+            warnings=sorted(raised),
+            format_version=max(format_versions),
+            source_keys=source_keys,
+            recipe_key=job.recipe_key,
+            content_key=key,
+        )
         job.entry.commit(draft, record)
     logger.debug("finished")
 
@@ -104,7 +113,7 @@ def _checksum_and_sync(draft: Path) -> dict[str, FileRecord]:
 
 
 def _record_sources(job: StageJob, sources: Sequence[Source], draft: Path) -> None:
-    """Fail if a source changed during the job. The list of files lets `clean` tell whether they are still there."""
+    """List the sources' files for `clean`, and note their origins. Raises if one changed during the job."""
     with gzip.open(draft / SOURCE_LIST, "wt", compresslevel=1, encoding="ascii") as listing:
         _check_unchanged(job, sources, listing)
     sync(draft / SOURCE_LIST)

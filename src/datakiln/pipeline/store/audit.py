@@ -22,7 +22,9 @@ class Audit:
     damaged: list[Entry]
     """The entries that have a record and cannot be used."""
     to_run: list[Stage]
+    """The stages whose entries are absent or damaged; none if the dataset is up to date."""
     seals: Seals
+    """The published files' seals, with those that the audit has renewed."""
 
 
 def audit(plan: Plan) -> Audit:
@@ -35,10 +37,10 @@ def audit(plan: Plan) -> Audit:
         damaged = _entries_with_damaged(store, {files[name] for name in disturbed if name in files})
         selected = published and published.key == plan.receipt_key and store.receipt_file(published.key).exists()
         if selected and not disturbed and all(plan.entry(stage).record() for stage in plan.stages if stage.publishes):
-            return Audit(True, [], [], [], seals)
+            return Audit(up_to_date=True, disturbed=[], damaged=[], to_run=[], seals=seals)
         to_run = [stage for stage in plan.stages if plan.entry(stage) in damaged or not plan.entry(stage).record()]
         damaged |= {entry for entry in map(plan.entry, to_run) if entry.record_file.exists()}
-    return Audit(False, disturbed, list(damaged), to_run, seals)
+    return Audit(up_to_date=False, disturbed=disturbed, damaged=list(damaged), to_run=to_run, seals=seals)
 
 
 def apply_audit(plan: Plan, found: Audit) -> None:
@@ -52,6 +54,7 @@ def apply_audit(plan: Plan, found: Audit) -> None:
 
 
 def _disturbed_files(store: DatasetStore, published: Receipt, seals: Seals) -> list[str]:
+    """Return the names of the published files, the manifest included, that are not as they were published."""
     disturbed = [name for name, file in published.manifest.files.items() if not seals.is_intact(name, file)]
     try:
         return disturbed if read_manifest(store.results) == published.manifest else [MANIFEST, *disturbed]
@@ -60,7 +63,10 @@ def _disturbed_files(store: DatasetStore, published: Receipt, seals: Seals) -> l
 
 
 def _entries_with_damaged(store: DatasetStore, suspects: set[FileRecord]) -> set[Entry]:
-    """A published file shares its bytes with every entry that links it, so what happened to it may have hit them."""
+    """Return the entries whose copy of one of the `suspects` has other bytes than its record says.
+
+    A published file shares its bytes with every entry that links it, so what happened to it may have hit them.
+    """
     checksums: dict[int, str] = {}
 
     def is_damaged(path: Path, expected: FileRecord) -> bool:

@@ -46,7 +46,7 @@ class CodeKeys:
         return key_of(ours=self._digests[file], libraries=list(map(_version, libraries)))
 
     def of_module(self, module: str, libraries: Sequence[str]) -> str:
-        """The same, for the datakiln module of this dotted name."""
+        """Return the key that `of_file` gives the datakiln module of this dotted name."""
         stem = self._package.parent.joinpath(*module.split("."))
         return self.of_file(stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py"), libraries)
 
@@ -79,6 +79,7 @@ class CodeKeys:
         return resolve_name(name, ".".join(importer.parent.relative_to(self._package.parent).parts))
 
     def _files_of(self, name: str) -> list[Path]:
+        """Return the files that importing this dotted name can run; none for a library or for the pipeline."""
         if name not in self._files:
             top, *parts = name.split(".")
             ours = top == self._package.name and not (parts and parts[0] in NOT_COMPUTING)
@@ -102,7 +103,7 @@ class CodeKeys:
         yield from self._lazily_imported(folder)
 
     def _lazily_imported(self, folder: Path, attribute: str | None = None) -> Iterator[Path]:
-        """A package with a stub imports what the stub lists upon first use. Yield the files behind one name, or all."""
+        """Yield the files behind one name, or all names, that a package's stub lists for import upon first use."""
         if (stub := folder / "__init__.pyi").is_file():
             for name in self._syntax(stub).imports:
                 if attribute in (None, name.rpartition(".")[2]):

@@ -38,6 +38,7 @@ class Receipt:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
+        """Return the receipt in a file, or None if the file is absent or damaged."""
         try:
             content = json.loads(path.read_bytes())
             return cls(**{**content, "manifest": Manifest.from_json(content["manifest"])})
@@ -86,6 +87,7 @@ class DatasetStore:
         return self.folder / f"receipt-{key}.json"
 
     def published(self) -> Receipt | None:
+        """Return the receipt that was last published, if there is one."""
         return Receipt.read(self.published_file)
 
     def published_names(self) -> frozenset[str]:

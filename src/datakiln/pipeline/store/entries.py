@@ -32,10 +32,11 @@ class StageRecord:
     warnings: list[str]
     format_version: int = FORMAT_VERSION
     source_keys: list[str] = field(default_factory=list)
+    """The key of each source that it read."""
     recipe_key: str = ""
-    """Stands for the code, the options and the sources."""
+    """A hash of the stage's recipe: its code, its options and its sources."""
     content_key: str = ""
-    """Stands for the recipe and for the bytes of the other stages' files that it read."""
+    """A hash of the recipe and of the bytes of the other stages' files that it read."""
     linked: bool = False
     """Whether its files were taken from another entry with that content key, and so were not computed."""
 
@@ -50,6 +51,7 @@ class Failure:
 
     @classmethod
     def read(cls, path: Path) -> "Failure | None":
+        """Return the failure in a file, or None if the file is absent or damaged."""
         try:
             return cls(**json.loads(path.read_bytes()))
         except UNREADABLE:
@@ -71,6 +73,7 @@ class Entry:
 
     @property
     def label(self) -> str:
+        """The label of its stage, such as `cube-train`."""
         return self.name.partition("_")[2].rpartition("-")[0]
 
     @property

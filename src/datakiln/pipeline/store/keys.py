@@ -28,6 +28,7 @@ class ValueKeys:
         self._known: dict[int, tuple[object, str]] = {}
 
     def of(self, value: Any) -> str:
+        """Return the key of a value, as 16 hexadecimal digits."""
         return xxhash.xxh3_64_hexdigest(json.dumps(value, default=self._as_json).encode())
 
     def _as_json(self, value: Any) -> Any:

@@ -19,7 +19,8 @@ from datakiln.pipeline.store.entries import SOURCE_LIST, Entry
 from datakiln.pipeline.store.keys import KEY_PATTERN
 
 _ENTRY = re.compile(rf"[a-z]+_.+-{KEY_PATTERN}")
-_SCRAP = re.compile(rf".+-{KEY_PATTERN}\.(error|job)|({_ENTRY.pattern})?\.[0-9a-f]+\.partial|.+\.[0-9a-f]+\.alive")
+# What a run keeps only while it lasts: job files, errors, drafts and signs of life.
+_TEMPORARY = re.compile(rf".+-{KEY_PATTERN}\.(error|job)|({_ENTRY.pattern})?\.[0-9a-f]+\.partial|.+\.[0-9a-f]+\.alive")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Leftover:
     """A source file that it was made from and that is gone, in which case this may be the only copy."""
 
     def remove(self) -> None:
+        """Remove datakiln's files, and the folders that this leaves empty."""
         for file in self.files:
             file.unlink(missing_ok=True)
         for folder, _, _ in os.walk(self.path, topdown=False):
@@ -61,6 +63,7 @@ def freed_bytes(leftovers: Iterable[Leftover]) -> list[int]:
 def _leftovers_in(store: DatasetStore, plan: Plan | None) -> Iterator[Leftover]:
     @cache
     def missing_source(entry: Entry) -> str | None:
+        """Return a source file that is gone, of the entry or of any entry that it was made from."""
         needs = record.needs if (record := entry.record()) else []
         behind = (missing_source(store.entry(need)) for need in needs)
         return _first_missing_source(entry) or next(filter(None, behind), None)
@@ -71,7 +74,7 @@ def _leftovers_in(store: DatasetStore, plan: Plan | None) -> Iterator[Leftover]:
     for path in sorted(store.folder.iterdir()):
         if path.name in wanted or path.is_symlink():
             continue
-        if _SCRAP.fullmatch(path.name) or (path == store.planning_folder and not plan):
+        if _TEMPORARY.fullmatch(path.name) or (path == store.planning_folder and not plan):
             yield Leftover(path, _files_under(path))
         elif _ENTRY.fullmatch(path.name) and (files := _files_of(Entry(path))) is not None:
             yield Leftover(path, files, missing_source(Entry(path)))

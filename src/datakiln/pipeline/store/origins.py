@@ -5,6 +5,7 @@ job notes where its sources lay, with a sample of their bytes, and a look-alike 
 """
 
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -30,7 +31,7 @@ class Origin(NamedTuple):
     """One source at one place."""
 
     look: str
-    """Stands for its name and its fingerprint, which look-alikes share."""
+    """A hash of its name and its fingerprint, which look-alikes share."""
     path: str
     inode: int
     key: str
@@ -38,6 +39,8 @@ class Origin(NamedTuple):
 
 
 class _Note(NamedTuple):
+    """What the store keeps of a source that a job has read."""
+
     origin: Origin
     blocks: int
     sample: str
@@ -66,6 +69,7 @@ class Origins:
         return here._replace(key=key_of(origin=here)) if alike else here
 
     def is_noted(self, origin: Origin) -> bool:
+        """Tell whether the store has a sample of this source at this place."""
         return any(note.origin == origin for note in self._notes.get(origin.look, []))
 
     def save_moves(self) -> None:
@@ -95,7 +99,7 @@ def note_origins(folder: Path, sources: Sequence[tuple[Source, Origin]]) -> None
 
 def _sample(source: Source, blocks: int) -> str:
     """Hash about that many blocks, spread evenly over the files and within each. A small source is hashed whole."""
-    every = -(-sum(1 for _ in _files_of(source)) // blocks) or 1
+    every = max(1, math.ceil(sum(1 for _ in _files_of(source)) / blocks))
     files = [file for number, file in enumerate(_files_of(source)) if number % every == 0]
     digest = xxhash.xxh3_128()
     for name, size in files:
@@ -108,7 +112,9 @@ def _sample(source: Source, blocks: int) -> str:
 
 def _differs_from(source: Source, earlier: Path) -> bool:
     """Where the files of the earlier place are still there, tell whether any has other bytes."""
-    for name, _ in _files_of(source) if earlier != source.path else ():
+    if earlier == source.path:
+        return False
+    for name, _ in _files_of(source):
         new, old = source.path / name, earlier / name
         if old.is_file() and not old.samefile(new) and checksum(old) != checksum(new):
             return True

@@ -63,7 +63,7 @@ def _imported_by(node: ast.AST) -> list[str]:
 
 
 def _imported_by_call(call: ast.Call) -> list[str]:
-    """Where a name is put together at run time, every module that it could be counts."""
+    """Return what a call of `import_module` imports. For a name put together at run time, all that it could be."""
     arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
     match arguments[0]:
         case ast.Constant(str(name)):
@@ -74,5 +74,6 @@ def _imported_by_call(call: ast.Call) -> list[str]:
             return ["datakiln.*"]
     match arguments[1:]:
         case [ast.Constant(str(package))] if name.startswith("."):
-            return [package.rsplit(".", len(name) - len(name.lstrip(".")) - 1)[0] + "." + name.lstrip(".")]
+            levels_up = len(name) - len(name.lstrip(".")) - 1
+            return [f"{package.rsplit('.', levels_up)[0]}.{name.lstrip('.')}"]
     return [name]
