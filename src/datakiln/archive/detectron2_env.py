@@ -1,4 +1,4 @@
-"""For `DETECTRON2_ENV_MODULE`: registers the archives in `DATAKILN_ARCHIVES` wherever detectron2 is imported."""
+"""The module to name in `DETECTRON2_ENV_MODULE`, so that importing detectron2 registers datakiln's archives."""
 
 from datakiln.archive.read.path_manager.register import register_from_environment
 
@@ -6,4 +6,5 @@ __all__ = ["setup_environment"]
 
 
 def setup_environment() -> None:
+    """Register the archives in `DATAKILN_ARCHIVES`. detectron2 calls this in every process that imports it."""
     register_from_environment()

@@ -18,6 +18,7 @@ _DECOMPRESSION_SLOWDOWN = 3
 
 
 def plan(dataset: Dataset[ArchiveSettings]) -> list[Stage]:
+    """Return the stage that packs the dataset's folders, zips and tars."""
     settings = dataset.settings
     patterns = Patterns(settings.include or (), settings.exclude)
     published_name = dataset.name + SUFFIX
@@ -39,9 +40,11 @@ def plan(dataset: Dataset[ArchiveSettings]) -> list[Stage]:
 
 
 def _folder_cost(work: Workload) -> Cost:
+    """Estimate the cost of packing one folder, which keeps about 600 bytes for each file."""
     return Cost.of(memory=600 * work.files, traffic=work.size + _BYTES_PER_OPENING * work.files)
 
 
 def _merging_cost(work: Workload) -> Cost:
+    """Estimate the cost of packing zips, tars or several folders, which keeps about 1,200 bytes for each member."""
     members = work.files + work.size / _ASSUMED_MEMBER_BYTES
     return Cost.of(memory=1200 * members, traffic=_DECOMPRESSION_SLOWDOWN * work.size + _BYTES_PER_OPENING * work.files)

@@ -16,6 +16,7 @@ class CellType(NamedTuple):
 
 
 def _ring(*corners: int) -> tuple[tuple[int, int], ...]:
+    """Return the edges that join the corners in turn, and the last to the first."""
     return tuple(zip(corners, (*corners[1:], corners[0]), strict=True))
 
 
@@ -33,3 +34,8 @@ NAME_OF_NUMBER = {cell.number: name for name, cell in LINEAR_CELLS.items()}
 # VTK's numbers for two more types: a lone point, and a ring of any number of corners.
 VERTEX = 1
 POLYGON = 7
+
+
+def cell_type_name(number: int) -> str:
+    """Return the name of the type that VTK gives this number, or a text such as "VTK type 22" if it has none here."""
+    return NAME_OF_NUMBER.get(number, f"VTK type {number}")

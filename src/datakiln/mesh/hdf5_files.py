@@ -1,4 +1,4 @@
-"""Opening HDF5 files on file systems with and without locks."""
+"""Opens HDF5 files, also on file systems without locks."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The stages of a mesh dataset."""
+"""Plans the stages of a mesh dataset, whether its source is TFRecords or a solver's runs."""
 
 from collections.abc import Callable, Iterator, Mapping
 

@@ -15,9 +15,11 @@ class XdmfCellType(NamedTuple):
     dimension: int
 
 
+POLYVERTEX = XdmfCellType("Polyvertex", 1, 1, None, 0)
+POLYLINE = XdmfCellType("Polyline", 2, 4, None, 1)
 XDMF_CELL_TYPES = (
-    XdmfCellType("Polyvertex", 1, 1, None, 0),
-    XdmfCellType("Polyline", 2, 4, None, 1),
+    POLYVERTEX,
+    POLYLINE,
     XdmfCellType("Polygon", 3, 7, None, 2),
     XdmfCellType("Triangle", 4, 5, 3, 2),
     XdmfCellType("Quadrilateral", 5, 9, 4, 2),

@@ -65,6 +65,7 @@ def describe(path: Path) -> list[TextTable] | None:
 
 
 def describe_result(folder: Path) -> list[TextTable]:
+    """Return tables of the members of the archive in a result folder."""
     return member_tables(Archive(folder / (read_manifest(folder).dataset + SUFFIX)).file_sizes())
 
 
@@ -115,13 +116,17 @@ class _Totals:
 
 
 def _suggest_exclude(downloads: Sequence[Path]) -> Suggestion:
-    """Look into the first of the zips and tars, which raises `DataError` if it is not one after all."""
+    """Suggest `exclude`, with macOS's folder of attributes if the first of the zips and tars has one.
+
+    Raises `DataError` if that file turns out to be neither a zip nor a tar.
+    """
     patterns = []
-    for file in downloads[:1]:
+    if downloads:
+        first = downloads[0]
         # Listing a whole tar may take minutes, so only the first members are looked at.
-        for listed in islice(list_source(Source(file, file.name)), 100 if file_format(file) == "zip" else 1):
-            if listed.name.startswith(_MACOS_ATTRIBUTES):
-                patterns = [_MACOS_ATTRIBUTES]
+        members = islice(list_source(Source(first, first.name)), 100 if file_format(first) == "zip" else 1)
+        if any(member.name.startswith(_MACOS_ATTRIBUTES) for member in members):
+            patterns = [_MACOS_ATTRIBUTES]
     return Suggestion("exclude", patterns, "patterns as in .gitignore, such as '*.tmp'")
 
 
@@ -140,4 +145,5 @@ def _pattern_of_downloads(folder: Path) -> str | None:
 
 
 def _holds_a_folder(records: RecordFile) -> bool:
+    """Say whether the file is a packed folder, whose last record is a tree of names, and not plain records."""
     return records.count > 0 and next(records.chunks(records.count - 1)).startswith(TREE_MAGIC)

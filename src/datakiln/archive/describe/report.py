@@ -18,6 +18,7 @@ FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".gif"
 
 
 def report_sections(file: Path) -> list[TextTable | Gallery]:
+    """Return the tables of an archive's members and, if some are images, a gallery of those."""
     archive = Archive(file)
     images = [
         (name, entry)
@@ -28,7 +29,8 @@ def report_sections(file: Path) -> list[TextTable | Gallery]:
     chosen = (images[number * len(images) // shown] for number in range(shown))
     pictures = [_thumbnail(archive, name, index) for name, index in chosen]
     note = f"{shown} of {len(images):,}, evenly spaced."
-    return [*member_tables(archive.file_sizes()), *([Gallery("Images", pictures, "thumbnail", note)] if images else [])]
+    galleries = [Gallery("Images", pictures, "thumbnail", note)] if images else []
+    return [*member_tables(archive.file_sizes()), *galleries]
 
 
 def _thumbnail(archive: Archive, name: str, index: int) -> Picture:

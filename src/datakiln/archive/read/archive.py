@@ -11,7 +11,10 @@ from datakiln.core.readers import PinnedFile, Reader
 
 
 class Archive(Reader):
-    """An archive's open `records` and its `tree`. Unlike `PackedFolder`, it can give a member in pieces."""
+    """A packed folder, opened as its `records`, which hold the files' contents, and its `tree`, which names them.
+
+    Unlike the public `PackedFolder`, it can give a member in pieces.
+    """
 
     _unpickled = ("records", "tree")
 

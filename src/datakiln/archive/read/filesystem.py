@@ -99,6 +99,7 @@ class FFRecordFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
 
 def _open_archive(file: Any, protocol: str | None, options: dict[str, Any]) -> Archive:
+    """Open the archive that `fo` names: a local path, a URL of another file system, or an open binary file."""
     if not isinstance(file, str | os.PathLike):
         return RemoteArchive(file)
     name = str(file).removeprefix("file://")
@@ -113,5 +114,8 @@ def _open_archive(file: Any, protocol: str | None, options: dict[str, Any]) -> A
 
 @lru_cache(maxsize=8)
 def _shared_archive(path: Path, versions: object) -> Archive:
-    """Open each version of an archive once, since `fsspec.open` makes a new file system for every member."""
+    """Open each version of an archive once, since `fsspec.open` makes a new file system for every member.
+
+    `versions` is only a part of the cache's key: it differs once the file has been replaced or changed.
+    """
     return Archive(path)

@@ -21,6 +21,7 @@ class PackedFolder(Reader):
         self._open()
 
     def num_files(self) -> int:
+        """Return the number of files in the archive, at any depth."""
         return self.reader.n - 1
 
     def read_one(self, path: PathName) -> RecordBytes:
@@ -46,15 +47,19 @@ class PackedFolder(Reader):
         return [name for name, entry in entries if (list_file if isinstance(entry, int) else list_dir)]
 
     def exists(self, path: PathName) -> bool:
+        """Say whether `path` is a file or a folder of the archive."""
         return find(self.structure, os.fspath(path)) is not None
 
     def is_file(self, path: PathName) -> bool:
+        """Say whether `path` is a file of the archive."""
         return isinstance(find(self.structure, os.fspath(path)), int)
 
     def is_dir(self, path: PathName) -> bool:
+        """Say whether `path` is a folder of the archive."""
         return isinstance(find(self.structure, os.fspath(path)), dict)
 
     def close(self) -> None:
+        """Close the archive's file."""
         self.reader.close()
 
     def __contains__(self, path: object) -> bool:

@@ -27,6 +27,8 @@ def open_member(records: RecordFile, index: int, name: str) -> io.BufferedIOBase
 
 
 class _LoadedMember(io.BytesIO):
+    """A small member, held in memory, that refuses to be written to."""
+
     mode = "rb"
 
     def writable(self) -> bool:
@@ -39,6 +41,8 @@ class _LoadedMember(io.BytesIO):
 
 
 class _LargeMember(io.RawIOBase):
+    """A member that is read from the archive as it is asked for, and checked if it is read from start to end."""
+
     mode = "rb"
 
     def __init__(self, records: RecordFile, index: int, name: str) -> None:

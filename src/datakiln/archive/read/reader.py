@@ -99,6 +99,7 @@ class FileReader(Reader):
         return self._files[file_index].checksums.copy()
 
     def close(self) -> None:
+        """Close all of the files."""
         for file in self._files:
             file.close()
 

@@ -50,6 +50,7 @@ class RecordFile:
         return xxhash.xxh3_128_hexdigest(self.checksums.tobytes() + self.offsets.tobytes())
 
     def size(self, index: int) -> int:
+        """Return the record's size in bytes."""
         return self._start_of[index + 1] - self._start_of[index]
 
     def prefetch(self, index: int) -> None:
@@ -57,6 +58,7 @@ class RecordFile:
         prefetch(self._file.fileno(), self._start_of[index], self.size(index))
 
     def read(self, index: int) -> RecordBytes:
+        """Return the record as a uint8 array of shape (bytes,), checked unless `check_data` was False."""
         start = self._start_of[index]
         record = np.empty(self._start_of[index + 1] - start, np.uint8)
         if not self._read_into(record.data, start):
@@ -84,7 +86,8 @@ class RecordFile:
     def chunks(self, index: int) -> Iterator[bytes]:
         """Yield the record in at least one piece. The last piece comes only if the checksum is right."""
         checksum, end = 0, self._start_of[index + 1]
-        for start in range(self._start_of[index], end, CHUNK_BYTES) or [end]:
+        starts = range(self._start_of[index], end, CHUNK_BYTES) if self.size(index) else [end]
+        for start in starts:
             chunk = self._read_at(min(CHUNK_BYTES, end - start), start)
             checksum = crc32(chunk, checksum)
             if start + CHUNK_BYTES >= end and checksum != self._checksum_of[index]:
@@ -111,6 +114,7 @@ class RecordFile:
         self._checksum_of, self._start_of = self.checksums.data, self.offsets.data
 
     def _read_header(self, size: int, check_data: bool) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
+        """Return the attributes `checksums` and `offsets`, for a file of `size` bytes."""
         expected, count = self._read_preamble(size)
         checksums, offsets = np.empty(count, np.uint32), np.full(count + 1, size, np.int64)
         self._read_into(checksums.data, PREAMBLE.size)

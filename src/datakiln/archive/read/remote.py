@@ -12,7 +12,7 @@ from datakiln.core.errors import DataError
 
 
 class RemoteArchive(Archive):
-    """`file` is an fsspec `OpenFile` or a seekable binary file. The archive pickles if `file` does."""
+    """An archive that is read from an fsspec `OpenFile` or a seekable binary file. It pickles if that `file` does."""
 
     def __init__(self, file: Any) -> None:
         self._remote_file = file

@@ -51,6 +51,8 @@ def load_tree(record: bytes, members: int, archive: object) -> Tree:
 
 
 class _TreeUnpickler(pickle.Unpickler):
+    """An unpickler that allows one class, `OrderedDict`, and builds a plain dict in its place."""
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) != ("collections", "OrderedDict"):
             raise ValueError(f"it holds a {module}.{name}, where only names and numbers belong")
@@ -132,6 +134,7 @@ def find_member(tree: Tree, path: str) -> int:
 
 
 def find_folder(tree: Tree, path: str) -> Tree:
+    """Return the tree of the folder at `path`."""
     entry = find(tree, path)
     if isinstance(entry, dict):
         return entry
@@ -141,10 +144,12 @@ def find_folder(tree: Tree, path: str) -> Tree:
 
 
 def not_in_archive(path: str) -> FileNotFoundError:
+    """Return the error for a path that the archive lacks."""
     return FileNotFoundError(errno.ENOENT, "Not in the archive", path)
 
 
 def read_only(path: str) -> OSError:
+    """Return the error for an attempt to write, move or remove `path`."""
     return OSError(errno.EROFS, "An archive is read-only", path)
 
 

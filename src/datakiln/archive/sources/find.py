@@ -43,6 +43,7 @@ def file_format(path: Path) -> FileFormat | None:
 
 
 def is_last_part_of_split_zip(path: Path) -> bool:
+    """Say whether a `.z01` file lies beside this `.zip`, as `zip -s` leaves it."""
     return path.suffix == ".zip" and path.with_suffix(".z01").exists()
 
 
@@ -79,6 +80,7 @@ def _expand(entry: Path) -> list[Path]:
 
 
 def _refuse_output(folder: Path, outputs: Sequence[Path]) -> None:
+    """Refuse a source folder that is one of the `outputs`, or lies in the store below one."""
     for output in filter(Path.exists, outputs):
         if folder.samefile(output) or folder.resolve().is_relative_to((output / STORE).resolve()):
             raise DataError(

@@ -10,6 +10,7 @@ from datakiln.archive.sources.walk import FolderSource, changed_while_packing
 
 
 def list_folder(source: FolderSource) -> Iterator[Listed]:
+    """Yield the files and folders that the source's patterns select, in the order that they are packed."""
     for position, state in enumerate(source.states()):
         if state.name.endswith("/"):
             yield ListedFolder(source.path, state.name)
@@ -19,6 +20,8 @@ def list_folder(source: FolderSource) -> Iterator[Listed]:
 
 @dataclass(slots=True, eq=False)
 class _LooseFile(ListedRegularFile):
+    """An ordinary file in a source folder."""
+
     def open_source(self) -> nullcontext[None]:
         return nullcontext()
 

@@ -22,7 +22,7 @@ DOWNLOAD_AGAIN = "Download it again, or copy it again."
 
 @dataclass(slots=True, eq=False)
 class Listed:
-    """One line of a listing."""
+    """A file, folder or link that a source holds, as its listing describes it."""
 
     source: Path
     """The folder, zip or tar that holds it."""
@@ -41,12 +41,16 @@ class ListedFolder(Listed):
 
 @dataclass(slots=True, eq=False)
 class ListedSymlink(Listed):
+    """A symbolic link in a zip or a tar."""
+
     target: str
     """The path that it leads to, relative to the folder that holds the link."""
 
 
 @dataclass(slots=True, eq=False)
 class ListedHardLink(Listed):
+    """A hard link in a tar: a second name for a member, without a second copy of its content."""
+
     target: str
     """The name of an earlier member of the same tar."""
 

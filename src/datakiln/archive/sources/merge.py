@@ -67,6 +67,7 @@ def merge_sources(sources: Sequence[Source], patterns: Patterns, free_bytes: flo
 
 
 def list_source(source: Source) -> Iterator[Listed]:
+    """Yield what a folder, a zip or a tar holds, without reading the files' contents."""
     if isinstance(source, FolderSource):
         return list_folder(source)
     return list_zip(source.path) if file_format(source.path) == "zip" else list_tar(source.path)
@@ -101,6 +102,7 @@ class _MergedTree:
         self._patterns, self._budget = patterns, budget
 
     def add(self, listed: Listed) -> None:
+        """Put a file, folder or link at its path in the tree, after whatever was listed under that path before."""
         parts = _checked_parts(listed)
         self.count += len(parts)
         if isinstance(listed, ListedFolder):
@@ -118,6 +120,7 @@ class _MergedTree:
         folder.children[parts[-1]] = (*earlier, listed)
 
     def _make_folders(self, parts: Sequence[str], listed: Listed) -> _MergedFolder:
+        """Return the folder whose path has these parts, after adding it and those above it if they are new."""
         folder = self.root
         for depth, part in enumerate(parts, start=1):
             child = folder.children.get(part)
@@ -129,11 +132,12 @@ class _MergedTree:
         return folder
 
     def _refuse_if_selected(self, path: str, listed: Listed, other_source: object) -> None:
-        """A file or link has the name of a folder, which is harmless only if the patterns leave that file out."""
+        """Refuse a file or link that has the name of a folder, unless the patterns leave it out."""
         if self._patterns.selects(path):
             raise listed.error(f"has the name of a folder in {other_source}", "Pack each as a dataset of its own.")
 
     def _hard_link_target(self, link: ListedHardLink) -> Listed:
+        """Return the member that a hard link stands for, or an `Unpackable` if none of that name came before it."""
         node: _Node | None = None if link.target.startswith("/") else self.root
         for part in _parts(link.target):
             node = node.children.get(part) if isinstance(node, _MergedFolder) else None
@@ -143,7 +147,7 @@ class _MergedTree:
 
 
 class _Selection:
-    """Walks the merged tree as `FolderSource` walks a real one."""
+    """Walks the merged tree depth first, follows its links, and yields the members that the patterns select."""
 
     def __init__(self, tree: _MergedTree, patterns: Patterns, budget: _SpaceBudget) -> None:
         self._patterns, self._budget = patterns, budget
@@ -230,6 +234,6 @@ def _checked_parts(listed: Listed) -> list[str]:
         raise listed.error("has `..` in its name, which could lead outside the tree", _UNPACK_IT)
     if "\0" in listed.name or not (parts or is_folder):
         raise listed.error("has a name that no file can have", _UNPACK_IT)
-    if len(parts) - (not is_folder) > MAX_DEPTH:
+    if len(parts if is_folder else parts[:-1]) > MAX_DEPTH:
         raise listed.error(f"lies more than {MAX_DEPTH} folders deep", _UNPACK_IT)
     return parts

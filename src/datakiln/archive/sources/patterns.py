@@ -18,7 +18,7 @@ class Patterns:
     exclude: tuple[str, ...] = ()
 
     def selects(self, path: str) -> bool:
-        """Say whether this file is packed, or this folder is packed even if nothing in it is."""
+        """Say whether a file is packed. For a folder, say whether it is packed even if nothing in it is."""
         return not self.excludes(path) and (not self.include or _matcher("include", self.include)(path))
 
     def excludes(self, path: str) -> bool:
@@ -28,6 +28,7 @@ class Patterns:
 
 @cache
 def _matcher(setting: str, patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """Compile the patterns into a function that says whether a path matches. `setting` names them in an error."""
     from pathspec import GitIgnoreSpec  # Most archives have no patterns, and every run imports this module.
 
     # Git matches nothing with `./train`, by which people mean `/train`.

@@ -72,6 +72,8 @@ def list_tar(path: Path) -> Iterator[Listed]:
 
 @dataclass(slots=True, eq=False)
 class _TarredFile(ListedRegularFile):
+    """A regular file in a tar. Its `position` is the offset of its content in the decompressed tar."""
+
     extents: Sequence[tuple[int, int]] | None
     """For a sparse file, the offset and length of each stretch that is stored. Between them it holds zeros."""
 
@@ -115,6 +117,7 @@ def _open_decompressed(path: Path) -> BinaryIO:
 
 
 def _listed(path: Path, member: tarfile.TarInfo) -> Listed:
+    """Describe one header of the tar at `path` as a file, a folder, a link, or a member that cannot be packed."""
     if member.size < 0:
         raise tarfile.ReadError
     if member.isreg():

@@ -32,6 +32,8 @@ class FolderSource(Source):
 
 
 class _FolderWalk:
+    """One pass over a `FolderSource`, which leaves out what its patterns exclude and what datakiln writes."""
+
     def __init__(self, source: FolderSource) -> None:
         self._patterns = source.patterns
         self._has_patterns = source.patterns != Patterns()

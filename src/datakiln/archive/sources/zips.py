@@ -54,6 +54,7 @@ _UNPACK_IT = f"Unpack the zip and name that folder as the source, {OR_EXCLUDE}"
 
 
 def list_zip(path: Path) -> Iterator[Listed]:
+    """Yield each member of a zip, in the order of the list at the zip's end."""
     with path.open("rb") as stream:
         members = _read_directory(path, stream)
         members.reverse()
@@ -63,6 +64,8 @@ def list_zip(path: Path) -> Iterator[Listed]:
 
 @dataclass(slots=True, eq=False)
 class _ZippedFile(ListedRegularFile):
+    """A regular file in a zip. Its `position` is the offset of the header that precedes its content."""
+
     compressed_size: int
     method: int
     checksum: int
@@ -144,7 +147,7 @@ def _read_directory(path: Path, stream: BinaryIO) -> list[zipfile.ZipInfo]:
 
 
 def _count_matches(stream: BinaryIO, count: int) -> bool:
-    """Compare with the count in the zip's end record (4.3.14, 4.3.16), which `zipfile` does not look at."""
+    """Say whether the zip's end record (4.3.14, 4.3.16) states `count` members. `zipfile` does not look at that."""
     stream.seek(max(stream.seek(0, os.SEEK_END) - _MAX_END_BYTES, 0))
     before, _, end_record = stream.read().rpartition(b"PK\5\6")
     stated = int.from_bytes(end_record[6:8], "little")
@@ -167,6 +170,7 @@ def _last_name(stream: BinaryIO) -> str:
 
 
 def _listed(path: Path, member: zipfile.ZipInfo, stream: BinaryIO) -> Listed:
+    """Describe one entry of the zip at `path` as a file, a folder, a link, or a member that cannot be packed."""
     name, mode, method = _name_of(member), member.external_attr >> 16, member.compress_type
     if name.endswith("/"):
         return ListedFolder(path, name)

@@ -39,6 +39,8 @@ def copy_merged(records: Sequence[tuple[ListedRegularFile, ...]], out: BinaryIO)
 
 
 class _RecordCopier:
+    """Writes files to their records' offsets in any order, and checks that all copies of a record are equal."""
+
     def __init__(self, records: Sequence[tuple[ListedRegularFile, ...]], out: BinaryIO) -> None:
         self.checksums = array("I", [0]) * len(records)
         self._records, self._descriptor = records, out.fileno()

@@ -1,4 +1,4 @@
-"""Telling whether a path is a solver's runs, and which glob finds those in a folder."""
+"""Tells whether a path is a solver's runs, and which glob finds those in a folder."""
 
 import glob
 import os
@@ -17,6 +17,8 @@ from datakiln.mesh.sources.runs.reading import source_frames
 # A folder to pack may hold millions of files, so only this much of it is looked at.
 FOLDERS_TO_TRY = 12
 DEEPEST_RUN = 3
+# A folder of runs' folders may also hold a log for each run, and this many other files.
+STRAY_FILES = 5
 
 
 class FoundRuns(NamedTuple):
@@ -59,8 +61,9 @@ def _pattern_inside(folder: Path, depth: int) -> str | None:
     for names in (indexes, runs if 2 * len(runs) >= len(files) else []):
         if names and is_run(folder / names[0]):
             return f"*{Path(names[0]).suffix}"
-    tried = [folder / name for name in folders[:FOLDERS_TO_TRY]] if depth and len(files) <= 5 + len(folders) else []
-    found = [_place_of_run(each, depth - 1) for each in tried]
+    if not depth or len(files) > len(folders) + STRAY_FILES:
+        return None
+    found = [_place_of_run(folder / name, depth - 1) for name in folders[:FOLDERS_TO_TRY]]
     if not _mostly([each is not None for each in found]):
         return None
     [(commonest, _)] = Counter(each for each in found if each is not None).most_common(1)
@@ -83,11 +86,12 @@ def _holds_steady_runs(folder: Path) -> bool:
     except DataError:
         return True
     require_vtk([run])
-    first, last = (_nodes_and_time(frame) for frame in (frames[0], frames[-1]))
-    return first[0] != last[0] and first[1] is None
+    (first_nodes, first_time), (last_nodes, _) = _nodes_and_time(frames[0]), _nodes_and_time(frames[-1])
+    return first_nodes != last_nodes and first_time is None
 
 
 def _nodes_and_time(frame: FrameFiles) -> tuple[int, float | None]:
+    """Read one VTK file, and return its number of nodes and the time that it states, if any."""
     [run] = find_runs(frame.parts[0][1])
     [read] = source_frames(run, DecodeOptions())
     return sum(len(block.points) for block in read.blocks), read.time
@@ -101,4 +105,5 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def _mostly(answers: list[bool]) -> bool:
+    """Say whether at least half of the answers are yes. No answers make a no."""
     return any(answers) and 2 * sum(answers) >= len(answers)

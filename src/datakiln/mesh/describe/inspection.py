@@ -1,4 +1,4 @@
-"""What `datakiln init`, `inspect` and `verify` ask of this kind. Each returns None for a path of another kind."""
+"""Answers `datakiln init`, `inspect` and `verify` about meshes. A function returns None for a path of another kind."""
 
 from collections.abc import Sequence
 from pathlib import Path

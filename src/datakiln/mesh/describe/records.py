@@ -1,4 +1,4 @@
-"""Describing a source of TFRecords, and suggesting its settings."""
+"""Describes a source of TFRecords, and suggests its settings."""
 
 from collections.abc import Mapping
 from pathlib import Path

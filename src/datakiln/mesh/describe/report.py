@@ -16,6 +16,7 @@ from datakiln.mesh.edges import infer_cell_type, two_way_edges
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, STATISTICS_FILE, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
 
+# A picture shows at most this many nodes, and the edges of at most this many cells.
 MOST_MARKS = 40_000
 MOST_TYPES = 10
 SHOWN_FIRST = ("velocity", "stress", "pressure", "density")
@@ -56,10 +57,13 @@ def _galleries(file: SplitFile, note: str) -> list[Gallery]:
     else:
         return galleries
     pooled = np.concatenate(list(values.values()))
-    limits = np.percentile(finite, [0.5, 99.5]) if (finite := pooled[np.isfinite(pooled)]).size else (0, 1)
+    finite = pooled[np.isfinite(pooled)]
+    limits = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
     pictures = [_field_picture(scene, frames[time], values[time], label, limits) for time in frames]
     title = name if steady else f"{name} over time"
-    return [*galleries, Gallery(title, pictures, "full" if scene.wide else "half" if steady else "third")]
+    if scene.wide:
+        return [*galleries, Gallery(title, pictures, "full")]
+    return [*galleries, Gallery(title, pictures, "half" if steady else "third")]
 
 
 class _DrawnFrame:
@@ -119,7 +123,7 @@ class _DrawnFrame:
 
 
 class _SharedAxes:
-    """Axes that are the same in every picture."""
+    """Makes figures whose axes have the same limits: those of all the (nodes, 2 or 3) `points` that will be drawn."""
 
     def __init__(self, points: NDArray[np.float64]) -> None:
         low, high = points.min(axis=0), points.max(axis=0)
@@ -140,6 +144,7 @@ class _SharedAxes:
 
 
 def _types_picture(scene: _SharedAxes, frame: _DrawnFrame) -> Picture:
+    """Draw a frame's edges, and its nodes in one colour for each node type."""
     figure, axes = scene.figure()
     if (path := frame.edge_path()) is not None:
         axes.plot(*path.T, color="#b4bcc4", linewidth=0.4, zorder=0)
@@ -149,12 +154,14 @@ def _types_picture(scene: _SharedAxes, frame: _DrawnFrame) -> Picture:
         points = frame.points[types == kind]
         axes.plot(*points.T, ".", markersize=_mark_size(frame), label=f"{kind:g}")
     figure.legend(loc="outside right center", title="type", frameon=False, markerscale=10 / _mark_size(frame))
-    return picture_of(figure, "Frame 0" + f"; {MOST_TYPES} of {len(kinds):,} types" * (len(kinds) > MOST_TYPES))
+    caption = f"Frame 0; {MOST_TYPES} of {len(kinds):,} types" if len(kinds) > MOST_TYPES else "Frame 0"
+    return picture_of(figure, caption)
 
 
 def _field_picture(
     scene: _SharedAxes, frame: _DrawnFrame, values: NDArray[np.float64], label: str, limits: Any
 ) -> Picture:
+    """Colour a frame by (shown nodes,) values, on a scale between the two `limits`."""
     figure, axes = scene.figure()
     if (triangles := frame.triangles()) is not None and np.isfinite(values).all():
         marks = axes.tripcolor(*frame.points.T, triangles, values, shading="gouraud", vmin=limits[0], vmax=limits[1])
@@ -166,4 +173,5 @@ def _field_picture(
 
 
 def _mark_size(frame: _DrawnFrame) -> float:
+    """Return the diameter of a node's dot in points, which shrinks as the nodes grow in number."""
     return float(np.clip(130 / np.sqrt(len(frame.points)), 1.5, 8))

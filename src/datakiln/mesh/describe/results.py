@@ -7,6 +7,7 @@ from typing import Any
 
 from datakiln.core.description import TextTable
 from datakiln.mesh.read.split_file import SplitFile
+from datakiln.mesh.wording import first_few
 
 
 def describe_split_file(path: Path) -> list[TextTable] | None:
@@ -31,10 +32,7 @@ def split_tables(splits: Mapping[str, SplitFile]) -> list[TextTable]:
 def statistics_tables(path: Path) -> list[TextTable]:
     """Return the content of a `stats.json` as tables, without the differences of static fields, which are 0."""
     statistics = json.loads(path.read_bytes())
-    sizes = [
-        (name, " to ".join(dict.fromkeys(f"{size:,}" for size in each.values())))
-        for name, each in statistics["sizes"].items()
-    ]
+    sizes = [(name, _range_text(each["min"], each["max"])) for name, each in statistics["sizes"].items()]
     if "cell_type" in statistics:
         sizes.append(("cell type", statistics["cell_type"]))
     if "node_types" in statistics:
@@ -58,5 +56,9 @@ def shape_text(shape: tuple[int | None, ...]) -> str:
     return " x ".join("any" if size in (None, -1) else str(size) for size in shape)
 
 
+def _range_text(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
 def _numbers_text(values: list[Any]) -> str:
-    return ", ".join("none" if value is None else f"{value:.4g}" for value in values[:6]) + ", ..." * (len(values) > 6)
+    return first_few(["none" if value is None else f"{value:.4g}" for value in values], 6)

@@ -1,4 +1,4 @@
-"""Describing a solver's runs, and suggesting their settings, from a look at the first."""
+"""Describes a solver's runs, and suggests their settings, from a look at the first run."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.errors import DataError, prefixed
 from datakiln.core.wording import counted, size_text
-from datakiln.mesh.cell_types import NAME_OF_NUMBER
+from datakiln.mesh.cell_types import cell_type_name
 from datakiln.mesh.format import MESH_FIELDS, NODE_TYPE, can_name_a_field
 from datakiln.mesh.planning.splits import assign_splits
 from datakiln.mesh.sources.runs.blocks import Block, SourceField
@@ -19,6 +19,7 @@ from datakiln.mesh.sources.runs.flattening import is_flat
 from datakiln.mesh.sources.runs.joining import JoinedMesh, body_of
 from datakiln.mesh.sources.runs.options import DecodeOptions
 from datakiln.mesh.sources.runs.reading import source_frames
+from datakiln.mesh.wording import first_few
 
 # A solver's first frame is often the initial condition, with fewer fields than it writes later.
 FRAMES_TO_READ = 3
@@ -61,7 +62,7 @@ def suggest_for_runs(runs: Sequence[Run]) -> list[Suggestion]:
 def describe_runs(runs: Sequence[Run]) -> list[TextTable]:
     """Describe the runs' files, and the mesh and the fields of the first."""
     look, sizes = _look_at(runs[0]), [state.size for run in runs for state in run.states()]
-    names = ", ".join(run.name for run in runs[:3]) + ", ..." * (len(runs) > 3)
+    names = first_few([run.name for run in runs], 3)
     overview = [("runs", f"{len(runs):,}: {names}"), ("files", f"{len(sizes):,}, {size_text(sum(sizes))}")]
     mesh = [
         ("nodes", f"{look.nodes:,}"),
@@ -79,6 +80,7 @@ def describe_runs(runs: Sequence[Run]) -> list[TextTable]:
 
 
 def _look_at(run: Run) -> _FirstLook:
+    """Read a run's first frames, and return the mesh of the last of them and the fields that all have."""
     require_vtk([run])
     fields: dict[str, tuple[str, str]] | None = None
     times = []
@@ -98,9 +100,7 @@ def _look_at(run: Run) -> _FirstLook:
     numbers, counts = np.unique(whole.cells.types, return_counts=True)
     return _FirstLook(
         nodes=len(points),
-        cells={
-            NAME_OF_NUMBER.get(n, f"VTK type {n}"): c for n, c in zip(numbers.tolist(), counts.tolist(), strict=True)
-        },
+        cells=dict(zip(map(cell_type_name, numbers.tolist()), counts.tolist(), strict=True)),
         dimensions=2 if is_planar else 3,
         times=times,
         fields=fields or {},
@@ -109,14 +109,17 @@ def _look_at(run: Run) -> _FirstLook:
 
 
 def _values_text(field: SourceField) -> str:
+    """Describe a field's values, as in "3 components of float64", or return `UNREADABLE`."""
     try:
         values = field.read()
     except DataError:
         return UNREADABLE
-    return f"{counted(int(np.prod(values.shape[field.place != 'run' :])), 'component')} of {values.dtype.name}"
+    components = values.size if field.place == "run" else int(np.prod(values.shape[1:]))
+    return f"{counted(components, 'component')} of {values.dtype.name}"
 
 
 def _touches(mesh: JoinedMesh, block: Block) -> bool:
+    """Say whether a block is a boundary of the mesh that `node_types` could name."""
     try:
         return len(mesh.boundary_nodes(block)) > 0
     except DataError:
@@ -132,15 +135,22 @@ def _suggested_fields(look: _FirstLook) -> dict[str, str | list[str]]:
         axes = "xyz" if axis.islower() else "XYZ"
         components = [stem + each for each in axes[: look.dimensions] if stem + each in names]
         is_component = axis in axes and len(components) > 1 and stem.rstrip("_-. ") not in ("", *names)
-        new_name = NODE_TYPE if re.fullmatch(r"node[_ ]?type", name, re.IGNORECASE) else name
-        new_name = stem.rstrip("_-. ") if is_component else new_name
-        fields[new_name if can_name_a_field(new_name) else re.sub(r"\W", "_", new_name) or "field"] = (
-            components if is_component else name
-        )
+        if is_component:
+            fields[_stored_name(stem.rstrip("_-. "))] = components
+        else:
+            fields[_stored_name(name)] = name
     return fields
 
 
+def _stored_name(name: str) -> str:
+    """Return the name to store a field under: its own, unless it spells `node_type` or HDF5 refuses it."""
+    if re.fullmatch(r"node[_ ]?type", name, re.IGNORECASE):
+        return NODE_TYPE
+    return name if can_name_a_field(name) else re.sub(r"\W", "_", name) or "field"
+
+
 def _suggested_types(boundaries: Sequence[str]) -> dict[str, int]:
+    """Number the boundaries: inlets, outlets and walls as MeshGraphNets does, and the others from 7 on."""
     others = count(FIRST_OTHER_BOUNDARY)
     known = {name: number for word, number in KNOWN_BOUNDARIES.items() for name in boundaries if word in name.lower()}
     return {name: next(others) for name in boundaries if name not in known} | known

@@ -1,4 +1,4 @@
-"""The stages that convert a folder of TFRecords."""
+"""Plans the stages that convert a folder of TFRecords, one for each split."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -58,6 +58,7 @@ def plan_records(dataset: Dataset[MeshSettings], folder: Path) -> tuple[list[Sta
 
 
 def _check_settings(settings: MeshSettings) -> None:
+    """Refuse the settings that fit only a solver's runs, and a reader that is not installed."""
     for key in ("splits", "fields"):
         if isinstance(getattr(settings, key), dict):
             raise DataError(f"TFRecords come with their own {key}.\nMake `{key}` a list of those to keep.")
@@ -90,6 +91,7 @@ def _chosen_splits(dataset: Dataset[MeshSettings], folder: Path) -> dict[str, li
 
 
 def _kept_fields(metadata: RecordMetadata, asked: Sequence[str]) -> tuple[DeclaredField, ...]:
+    """Return the declared fields that the setting `fields` names, or all if it names none."""
     names = [field.name for field in metadata.fields]
     for name in asked:
         if name not in names:
@@ -98,6 +100,7 @@ def _kept_fields(metadata: RecordMetadata, asked: Sequence[str]) -> tuple[Declar
 
 
 def _check_exports(exports: Sequence[str], metadata: RecordMetadata, kept: Sequence[DeclaredField]) -> None:
+    """Refuse an export whose fields the dataset will not have."""
     kinds = {field.name: field.kind for field in kept}
     planar = any(field.name == "velocity" and field.kind == "dynamic" and field.shape[2:] == (2,) for field in kept)
     if "memmap" in exports and not (
@@ -115,6 +118,7 @@ def _check_exports(exports: Sequence[str], metadata: RecordMetadata, kept: Seque
 
 
 def _convert_cost(file: Path, options: RecordOptions, work: Workload) -> Cost:
+    """Estimate the cost of converting a split, from the size of the first record in `file`."""
     # Each thread holds several copies of a record, and records may be twice the first one's size.
     copies = 5 * work.threads if options.gzip else 8
     memory = 2 * _first_record_size(file) * copies + (1.5e9 if options.tensorflow else 0)
@@ -122,6 +126,7 @@ def _convert_cost(file: Path, options: RecordOptions, work: Workload) -> Cost:
 
 
 def _reading_cost(file: Path, work: Workload) -> Cost:
+    """Estimate the cost of a stage that reads a split's HDF5 file one trajectory at a time."""
     return Cost.of(memory=8 * _first_record_size(file) + work.size / 100, traffic=2 * work.size)
 
 

@@ -40,10 +40,11 @@ def plan_runs(dataset: Dataset[MeshSettings]) -> tuple[list[Stage], Callable[[Wo
     run_bytes = sum(sizes) + BYTES_PER_FILE * len(sizes)
     cost = partial(_streaming_cost, _memory_to_decode(example, max(sizes)))
     libraries = ("h5py", "vtk") if any(run.needs_vtk for run in runs) else ("h5py",)
+    total_runs = sum(map(len, splits.values()))
     decodes = {
         split: tuple(
             Stage("decode", options, sources=group, libraries=libraries, cost=cost, product="decoded runs", part=part)
-            for part, group in _groups(split, members, run_bytes, len(members) / sum(map(len, splits.values())))
+            for part, group in _groups(split, members, run_bytes, share=len(members) / total_runs)
         )
         for split, members in splits.items()
     }
@@ -87,6 +88,7 @@ def _groups(split: str, runs: Sequence[Run], run_bytes: int, share: float) -> li
 
 
 def _split_rules(settings: MeshSettings) -> Mapping[str, SplitRule]:
+    """Return each split's share or globs. Without `splits`, or with one name, that split takes every run."""
     if isinstance(settings.splits, dict):
         return settings.splits
     if settings.splits and len(settings.splits) > 1:
@@ -98,6 +100,7 @@ def _split_rules(settings: MeshSettings) -> Mapping[str, SplitRule]:
 
 
 def _decode_options(settings: MeshSettings) -> DecodeOptions:
+    """Return what decoding needs of the settings, and refuse those that do not fit a solver's runs."""
     if settings.reader == "tensorflow":
         raise DataError("`reader: tensorflow` reads TFRecords, and the source is a solver's runs.\nRemove `reader`.")
     if "gns" in settings.exports:

@@ -1,4 +1,4 @@
-"""Which split each of a solver's runs belongs to."""
+"""Assigns each of a solver's runs to a split, by a glob or by a share."""
 
 import glob
 import json
@@ -13,6 +13,7 @@ import xxhash
 from datakiln.core.errors import DataError, warn
 from datakiln.core.wording import counted
 from datakiln.mesh.sources.runs.finding import Run
+from datakiln.mesh.wording import first_few
 
 SplitRule = float | str | tuple[str, ...]
 """A split's share of the runs, or one or several globs of them."""
@@ -36,13 +37,13 @@ def assign_splits(runs: Sequence[Run], rules: Mapping[str, SplitRule]) -> dict[s
         if not members:
             raise _empty_split(name, rules[name], names, runs)
     if left_out:
-        listed = ", ".join(left_out[:5]) + ", ..." * (len(left_out) > 5)
+        listed = first_few(left_out, 5)
         warn(f"no glob of `splits` matches {counted(len(left_out), 'run')}, which the dataset leaves out: {listed}.")
     return splits
 
 
 def _split_by_share(run: Run, shares: Mapping[str, float]) -> str:
-    """Choose by the run alone, so that it stays where it is when others come or go."""
+    """Choose a run's split by a hash of its name, so that it stays where it is when other runs come or go."""
     place = xxhash.xxh3_64_intdigest(run.lasting_name.encode(errors="surrogateescape")) / 2**64 * sum(shares.values())
     bounds = list(accumulate(shares.values()))[:-1]
     return list(shares)[bisect_right(bounds, place)]
@@ -57,6 +58,7 @@ def _matches(run: Run, pattern: str) -> bool:
 
 
 def _empty_split(name: str, rule: SplitRule, names: Sequence[str], runs: Sequence[Run]) -> DataError:
+    """Return the error for a split that got no run. It proposes globs that give each of the splits `names` one."""
     why = f"its share of {rule:g} falls on none" if isinstance(rule, float) else f"{json.dumps(rule)} matches none"
     problem = f"the split `{name}` is empty: {why} of the {counted(len(runs), 'run')}, named like {runs[0].name}."
     if len(runs) < len(names):

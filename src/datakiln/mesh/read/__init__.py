@@ -1,1 +1,1 @@
-"""What reads trajectories at training time."""
+"""The classes and functions that read a built mesh dataset at training time."""

@@ -1,4 +1,4 @@
-"""Joining samples into one graph, which is how meshes of different sizes make a batch."""
+"""Joins samples into one graph, which is how meshes of different sizes make a batch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,6 +35,7 @@ def _node_field(sample: Mapping[str, Any]) -> str:
 
 
 def _collate_key(samples: Sequence[Mapping[str, Any]], key: str, on_nodes: str, counts: list[int]) -> Any:
+    """Join one key of all samples. `on_nodes` names a field with a row for each node, and `counts` are its rows."""
     values, first = [sample[key] for sample in samples], samples[0]
     if key in EDGE_INDICES:
         return _join_indices(values, counts, axis=1, padded=False)
@@ -77,5 +78,8 @@ def _join_indices(arrays: Sequence[Any], counts: Sequence[int], axis: int = 0, p
     ends = np.cumsum([np.shape(array)[axis] for array in arrays])
     starts = np.cumsum([0, *counts[:-1]]).tolist()
     for part, start in zip(np.split(joined, ends[:-1], axis), starts, strict=True):
-        np.add(part, start, out=part, where=part >= 0 if padded and part.min(initial=0) < 0 else True)
+        if padded and part.min(initial=0) < 0:
+            part[part >= 0] += start
+        else:
+            part += start
     return joined

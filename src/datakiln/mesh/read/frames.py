@@ -1,4 +1,4 @@
-"""One training sample for each step of each trajectory."""
+"""`FrameDataset`, which gives one training sample for each step of each trajectory."""
 
 import itertools
 import operator

@@ -1,4 +1,4 @@
-"""The edge arrays of a sample."""
+"""Works out a sample's edge arrays: the mesh's edges, the edges within a radius, and the features of both."""
 
 import math
 from collections.abc import Mapping
@@ -89,6 +89,7 @@ class GraphBuilder:
         return arrays
 
     def _mesh_edges(self, cells: NDArray[Any], positions: NDArray[Any]) -> NDArray[np.int64]:
+        """Return (2, edges) senders and receivers, from (cells, corners) indices and (nodes, dimensions) positions."""
         if (cell_type := self._cell_type or infer_cell_type(cells, positions)) is None:
             raise DataError(
                 f"The type of cells of shape {cells.shape} cannot be told from their corners.\n"

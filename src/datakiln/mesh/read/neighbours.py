@@ -49,5 +49,6 @@ def _pair_codes(positions: NDArray[Any], radius: float, batch: NDArray[Any] | No
 
 
 def _pairs_of(codes: NDArray[np.int64], nodes: int) -> NDArray[np.int64]:
+    """Turn the numbers that `_pair_codes` gives back into (pairs, 2) node indices."""
     low = codes // max(nodes, 1)
     return np.stack([low, codes - low * nodes]).T

@@ -77,6 +77,7 @@ class TrainingNoise:
 
 
 def _checked_std(name: str, std: ArrayLike, example: Trajectory, gamma: float) -> NDArray[np.float32]:
+    """Return a field's standard deviation as a number or a (components,) array, if that field can take noise."""
     if name not in example:
         raise DataError(f"`noise` names `{name}`, which the dataset lacks. {did_you_mean(name, example)}")
     field, checked = example[name], np.asarray(std, np.float32)

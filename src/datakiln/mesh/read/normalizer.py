@@ -1,4 +1,4 @@
-"""Scaling fields by the statistics of the train split."""
+"""`Normalizer`, which scales fields by the statistics of the train split."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Writing a trajectory, with predictions beside its fields, as an XDMF time series for ParaView."""
+"""Writes a trajectory, with predictions beside its fields, as an XDMF time series for ParaView."""
 
 import os
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.edges import infer_cell_type
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, WORLD_POSITION, first_of
 from datakiln.mesh.read.split_file import Trajectory
-from datakiln.mesh.xdmf_types import XDMF_CELL_TYPES
+from datakiln.mesh.xdmf_types import POLYLINE, POLYVERTEX, XDMF_CELL_TYPES
 
-_BY_VTK_NUMBER = {each.vtk_number: each for each in XDMF_CELL_TYPES}
-_BY_VTK_NUMBER[LINEAR_CELLS["line"].number] = _POLYLINE = XDMF_CELL_TYPES[1]
+# XDMF has no type for a single line, which it writes as a polyline of two nodes.
+_BY_VTK_NUMBER = {each.vtk_number: each for each in XDMF_CELL_TYPES} | {LINEAR_CELLS["line"].number: POLYLINE}
 _ATTRIBUTE_TYPES = {1: "Scalar", 3: "Vector", 9: "Tensor"}
 
 
@@ -90,22 +90,27 @@ def _times(trajectory: Mapping[str, Any], frames: int) -> NDArray[Any]:
 
 
 def _as_array(values: Any) -> NDArray[Any]:
+    """Return a NumPy array of anything that resembles one, a PyTorch tensor on any device included."""
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
 def _in_three_dimensions(vectors: NDArray[Any]) -> NDArray[Any]:
+    """Pad (rows, 1 to 3) vectors with zeros to (rows, 3)."""
     return np.pad(vectors, [(0, 0), (0, 3 - vectors.shape[1])])
 
 
 def _add_topology(grid: Element, frame: Mapping[str, NDArray[Any]], stated: str | None, arrays: _HeavyDataFile) -> int:
-    """Add the frame's cells, and return their number. Particles become points."""
+    """Add the frame's cells, and return their number. Particles become points.
+
+    `stated` is the cells' type if the dataset names one. Otherwise their corners tell it.
+    """
     positions = frame[str(first_of(POSITION_FIELDS, frame))]
     if CELLS not in frame:
-        cells, numbers = np.arange(len(positions))[:, None], np.full(len(positions), XDMF_CELL_TYPES[0].vtk_number)
+        cells, numbers = np.arange(len(positions))[:, None], np.full(len(positions), POLYVERTEX.vtk_number)
     elif CELL_TYPES in frame and EDGES in frame:
         cells, numbers = frame[CELLS], frame[CELL_TYPES].ravel()
         if not _BY_VTK_NUMBER.keys() >= set(np.unique(numbers).tolist()):  # Such as polyhedra: draw their edges.
-            cells, numbers = frame[EDGES], np.full(len(frame[EDGES]), _POLYLINE.vtk_number)
+            cells, numbers = frame[EDGES], np.full(len(frame[EDGES]), POLYLINE.vtk_number)
     elif cell_type := stated or infer_cell_type(frame[CELLS], positions):
         cells, numbers = frame[CELLS], np.full(len(frame[CELLS]), LINEAR_CELLS[cell_type].number)
     else:

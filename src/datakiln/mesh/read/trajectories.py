@@ -1,4 +1,4 @@
-"""Whole trajectories of a result folder."""
+"""`Trajectories`, which gives the whole trajectories of one split of a result folder."""
 
 import os
 from collections.abc import Mapping

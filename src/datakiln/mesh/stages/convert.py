@@ -1,4 +1,4 @@
-"""Converting one split from TFRecords to HDF5. Threads read, check and decode ahead, and one writes in order."""
+"""Converts one split from TFRecords to HDF5. Threads read, check and decode ahead, and one writes in order."""
 
 import math
 from collections import Counter
@@ -88,6 +88,7 @@ def _bytes_to_read(files: Sequence[Path], limit: int | None) -> tuple[int, bool]
 
 
 def _prepare_all(files: Sequence[Path], options: RecordOptions, threads: int) -> Iterator[_PreparedRecord]:
+    """Yield a split's records in order, which threads have checked, decoded and, if asked, compressed."""
     read: Callable[[Path], Iterable[AnyRecord]] = records_in
     parse: Callable[[bytes, WantedFeatures], RecordFeatures] = parse_features
     if options.tensorflow:
@@ -149,6 +150,7 @@ class _SplitFindings:
         """For each ragged field, the values in a row of the first record, and those that the metadata declares."""
 
     def add(self, record: _PreparedRecord) -> None:
+        """Note one more record. Refuses a ragged field whose rows are not as wide as in the first."""
         place, values = f"{record.file.name}, record {record.number}", record.trajectory.values
         self._counts += record.suspect_values
         for finding in record.suspect_values:
@@ -165,6 +167,7 @@ class _SplitFindings:
             self._add_cells(_first_frame(values[CELLS]), _first_frame(values[position]), place)
 
     def warn(self) -> None:
+        """Raise one warning for each kind of finding, once all records have been added."""
         for (name, what), count in self._counts.items():
             warn(f"`{name}` has {counted(count, 'value')} {what}, first in {self._first_seen[name, what]}.")
         for name, (width, declared) in self._widths.items():

@@ -1,4 +1,4 @@
-"""The layouts that other projects' loaders read."""
+"""Writes a split again in the layouts that other projects' loaders read, for the setting `exports`."""
 
 import json
 import pickle

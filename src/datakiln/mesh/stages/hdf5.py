@@ -1,4 +1,4 @@
-"""Writing fields into a split's HDF5 file. Compressing needs no open file, so other threads can do it."""
+"""Writes fields into a split's HDF5 file. Compressing needs no open file, so other threads can do it."""
 
 import json
 import math
@@ -71,6 +71,7 @@ def start_syncing(file: h5py.File, synced: int) -> int:
 
 
 def _new_file(path: Path) -> h5py.File:
+    """Create an HDF5 file without a lock or a time stamp, whose groups keep the order in which they are made."""
     # `h5py.File(track_order=True)` would also stamp the root with the time, and no two builds would be the same.
     creation, access = h5py.h5p.create(h5py.h5p.FILE_CREATE), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     creation.set_link_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
@@ -79,7 +80,8 @@ def _new_file(path: Path) -> h5py.File:
     access.set_file_locking(False, True)
     # Nothing is read back, and a cached virtual dataset takes many times the memory that HDF5 counts for it.
     cache = access.get_mdc_config()
-    cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
     access.set_mdc_config(cache)
     return h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
 
@@ -156,4 +158,6 @@ def _repeat(group: h5py.Group, name: str, frames: int, source: str, source_frame
 
 def _fill_value(dtype: np.dtype[Any]) -> float:
     """Return what a virtual field reads as if its backing array is lost."""
-    return math.nan if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
+    if dtype.kind == "f":
+        return math.nan
+    return 0 if dtype.kind == "b" else np.iinfo(dtype).min

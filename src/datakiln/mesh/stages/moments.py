@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-# Sums of squares lose as many digits as the squared mean has over the variance. Up to four are given for speed.
+# A variance from one pass over the squares loses digits where the mean dwarfs the spread. If it would lose more than
+# four of float64's sixteen, a second pass is made.
 MOST_CANCELLATION = 1e4
 
 

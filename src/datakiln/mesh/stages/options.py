@@ -1,4 +1,4 @@
-"""What the stage that converts TFRecords is told of the settings."""
+"""The settings that converting TFRecords depends on."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
-from datakiln.mesh.cell_types import NAME_OF_NUMBER
+from datakiln.mesh.cell_types import cell_type_name
 from datakiln.mesh.edges import edge_features, infer_cell_type, two_way_edges
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
@@ -37,9 +37,11 @@ class _Measurements:
     cell_types: set[str] = field(default_factory=set)
 
     def absorb(self, other: "_Measurements") -> None:
+        """Add the measurements of one more trajectory."""
         for key, parts in other.fields.items():
             self.fields[key].append(ComponentMoments.pooled(parts))
-        self.edges += [ComponentMoments.pooled(other.edges)] if other.edges else []
+        if other.edges:
+            self.edges.append(ComponentMoments.pooled(other.edges))
         self.node_types += other.node_types
         for name, sizes in other.sizes.items():
             self.sizes[name] |= sizes
@@ -68,6 +70,7 @@ def write_statistics(split: Path, out: Path, *, threads: int) -> None:
 
 
 def _measure(file: SplitFile, index: int) -> _Measurements:
+    """Measure the float fields and the mesh of the split's trajectory number `index`."""
     found, trajectory, frames = _Measurements(), file[index], file.frames(index)
     found.sizes["frames"].add(frames)
     with np.errstate(all="ignore"):
@@ -83,6 +86,7 @@ def _measure(file: SplitFile, index: int) -> _Measurements:
 
 
 def _static_moments(values: Any, components: int) -> Iterator[tuple[str, ComponentMoments]]:
+    """Yield each of `ORDERS` with its moments, for a field whose frames are all equal. Only one is read."""
     frame = _by_component(values[0], components)
     yield "value", ComponentMoments.of(frame).times(len(values))
     no_change = ComponentMoments.of(frame - frame)  # Not zeros, since a NaN must stay out of the count.
@@ -98,9 +102,10 @@ def _dynamic_moments(values: Any, components: int) -> Iterator[tuple[str, Compon
         # Two more frames give the differences that begin in this block.
         block = _by_component(values[start : start + step + 2], components)
         for order in ORDERS:
+            if order != "value":
+                block = block[:, nodes:] - block[:, :-nodes]
             if block.size:
                 yield order, ComponentMoments.of(block[:, : step * nodes])
-                block = block[:, nodes:] - block[:, :-nodes] if order != ORDERS[-1] else block
 
 
 def _ragged_moments(values: Any, components: int) -> Iterator[tuple[str, ComponentMoments]]:
@@ -122,6 +127,7 @@ def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, found: _
     """Count node types and measure edges: once for a static mesh, and in each frame for one that changes."""
 
     def states(*names: str) -> Iterator[list[NDArray[Any]]]:
+        """Yield the named fields' arrays for each frame, or only for the first if all of them are static."""
         fields = [trajectory[name] for name in names]
         for time in range(frames if any(file.kinds[name] != "static" for name in names) else 1):
             yield [np.atleast_1d(each[time]) for each in fields]
@@ -144,4 +150,4 @@ def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, found: _
             found.edges.append(ComponentMoments.of(edge_features(edges, positions.astype(np.float64)).T.copy()))
     if file.graph_field == EDGES:
         numbers = {number for [frame] in states(CELL_TYPES) for number in np.unique(frame).tolist()}
-        found.cell_types = {NAME_OF_NUMBER.get(number, f"VTK type {number}") for number in numbers}
+        found.cell_types = set(map(cell_type_name, numbers))

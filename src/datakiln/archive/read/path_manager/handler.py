@@ -132,9 +132,11 @@ class FFRecordHandler(PathHandler):  # type: ignore[misc]
         return [rest.partition("/")[0] for rest in rests if rest]
 
     def _local_paths(self, path: str) -> list[str]:
+        """Return the places on disk that stand in for `path`: one under each archive's local prefix."""
         return [os.path.join(mount.local_prefix, _name_of(path)) for mount in self._mounts]
 
     def _on_disk(self, path: str) -> str:
+        """Return the first of `_local_paths` that exists. Raises `FileNotFoundError` if none does."""
         for local in filter(os.path.exists, self._local_paths(path)):
             return local
         raise not_in_archive(path)

@@ -79,10 +79,12 @@ def _require_parents_version(archive: Archive) -> None:
 
 
 def _inherited(variable: str) -> dict[str, Any]:
+    """Return the JSON object in an environment variable, which is empty if the variable is not set."""
     return dict(json.loads(os.environ.get(variable, "{}")))
 
 
 def _default_manager() -> Any:
+    """Return detectron2's path manager if detectron2 is installed, and otherwise iopath's global one."""
     if find_spec("detectron2") is None:
         return g_pathmgr
     from detectron2.utils.file_io import PathManager

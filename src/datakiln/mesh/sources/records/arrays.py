@@ -1,4 +1,4 @@
-"""From a record's features to arrays. Errors say what is wrong; the caller adds the file and the record."""
+"""Turns a record's raw bytes into arrays, and checks their sizes. The caller adds file and record to an error."""
 
 import math
 from collections import Counter
@@ -94,6 +94,7 @@ def _regular(features: RecordFeatures, field: DeclaredField) -> FieldValues:
 
 
 def _ragged(features: RecordFeatures, field: DeclaredField, frames: int) -> FieldValues:
+    """Decode a field whose rows differ in number between the `frames`, with the feature that counts them."""
     lengths = _shaped(lengths_name(field), _feature(features, lengths_name(field)), "int32", (frames,))
     if (lengths < 0).any():
         raise DataError(f"`{lengths_name(field)}` holds a negative length.\nWrite the record anew, {_OR_LEAVE_OUT}")
@@ -111,6 +112,7 @@ def _ragged(features: RecordFeatures, field: DeclaredField, frames: int) -> Fiel
 
 
 def _decode_particles(features: RecordFeatures, fields: Sequence[DeclaredField]) -> DecodedRecord:
+    """Decode a record of GNS, whose own features say how many particles and frames it has."""
     particles = len(_shaped("particle_type", _feature(features, "particle_type"), "int64", (-1,)))
     if not (frames := len(features.by_frame.get("position", ()))):
         raise _missing("position")

@@ -1,4 +1,4 @@
-"""A record's features, still as bytes, parsed by protobuf."""
+"""Takes the features out of a record with protobuf. Their values stay raw bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What `meta.json`, or GNS's `metadata.json`, says that the records hold."""
+"""Reads `meta.json`, or GNS's `metadata.json`, which says what fields the records hold."""
 
 import json
 import re
@@ -71,6 +71,7 @@ def read_metadata(path: Path) -> RecordMetadata:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object, but refuse a key with two values, of which `json` would keep the last."""
     content: dict[str, Any] = {}
     for key, value in pairs:
         if content.setdefault(key, value) != value:

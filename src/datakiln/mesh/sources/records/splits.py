@@ -1,4 +1,4 @@
-"""Which files of a source folder hold which split."""
+"""Tells by their names which TFRecord files of a source folder hold which split."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""`reader: tensorflow`: the same records and features, read and parsed by TensorFlow."""
+"""Reads and parses TFRecords with TensorFlow, for `reader: tensorflow`, to the same bytes as datakiln's own reader."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

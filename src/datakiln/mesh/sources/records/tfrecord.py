@@ -76,7 +76,7 @@ def damaged(file: Path, number: int, problem: str) -> DataError:
 
 
 def _plain_records(path: Path) -> Iterator[TFRecord]:
-    """Reads the headers alone, so a pass over a whole download takes a moment."""
+    """Yield the records of an uncompressed file. Only their headers are read, so a whole download takes a moment."""
     with path.open("rb", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
         for number in count():
@@ -114,6 +114,7 @@ class _ZlibStream(io.RawIOBase):
 
 
 def _compressed_records(path: Path, compression: Compression) -> Iterator[TFRecord]:
+    """Yield the records of a compressed file, each with its payload, since such a file cannot seek."""
     with path.open("rb") as packed:
         file: Any = igzip.IGzipFile(fileobj=packed) if compression == "gzip" else io.BufferedReader(_ZlibStream(packed))
         for number in count():

@@ -32,6 +32,7 @@ class BlockCells:
 
     @property
     def dimension(self) -> int:
+        """The highest dimension of any of the cells, or 0 if there are none."""
         return int(self.dimensions.max(initial=0))
 
     def edge_pairs(self) -> NDArray[Any]:

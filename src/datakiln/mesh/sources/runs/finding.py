@@ -1,4 +1,4 @@
-"""The runs that `source` stands for, and their names."""
+"""Finds the runs that the setting `source` stands for, and names them."""
 
 import glob
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.sources import FileState, Source, missing_source
 from datakiln.mesh.sources.runs.listing import FORMATS, VTK_SUFFIXES, RunFormat, files_behind, format_of
+from datakiln.mesh.wording import first_few
 
 INDEX_FORMATS = ("pvd", "xdmf", "vtkhdf", "ensight", "openfoam")
 """The formats in which one file stands for a whole run, and which hold nothing but simulations."""
@@ -83,27 +84,27 @@ def require_vtk(runs: Sequence[Run]) -> None:
 
 
 def _runs_matching(pattern: Path) -> list[Run]:
+    """Return the runs of one path or glob, each named by its path below the folders that hold no wildcard."""
     if pattern.exists():  # A name that exists is taken as it is, even if it holds `[` or `*`.
         place = Path(os.path.abspath(pattern))
         if run := run_at(pattern, place.name, f"{place.parent.name}/{place.name}"):
             return [run]
         raise _no_run(pattern)
     if not (matches := sorted(map(Path, glob.glob(str(pattern), recursive=True)))):
-        raise missing_source(
-            f"the source {pattern} {'matches nothing' if glob.has_magic(str(pattern)) else 'does not exist'}."
-        )
+        problem = "matches nothing" if glob.has_magic(str(pattern)) else "does not exist"
+        raise missing_source(f"the source {pattern} {problem}.")
     fixed = len(list(takewhile(lambda part: not glob.has_magic(_ESCAPED.sub("", part)), pattern.parts[:-1])))
     names = ["/".join(match.parts[fixed:]) for match in matches]
     found = [run_at(match, name, name) for match, name in zip(matches, names, strict=True)]
     if not any(found):
         raise _no_run(matches[0])
     if others := [name for name, run in zip(names, found, strict=True) if not run]:
-        listed = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
-        warn(f"`source` also matches what is not one run, and so is left out: {listed}.")
+        warn(f"`source` also matches what is not one run, and so is left out: {first_few(others, 5)}.")
     return [run for run in found if run]
 
 
 def _no_run(path: Path) -> DataError:
+    """Return the error for a source that exists, but is neither TFRecords nor a run."""
     if not path.is_dir():
         return DataError(f"{path} is neither a folder of TFRecords nor a run.\n{_WHAT_A_RUN_IS}")
     return missing_source(
@@ -120,5 +121,6 @@ def _with_distinct_names(runs: list[Run]) -> list[Run]:
 
 
 def _with_longer_name(run: Run) -> Run:
+    """Put one more of the folders above a run before its name."""
     parts = Path(os.path.abspath(run.location)).parts
     return replace(run, name=Path(*parts[-len(Path(run.name).parts) - 1 :]).as_posix())

@@ -1,4 +1,4 @@
-"""`dimensions: 2`: a flat mesh loses its z, and one that is a single cell thick becomes its lower face."""
+"""Applies `dimensions: 2`: a flat mesh loses its z, and one that is a single cell thick becomes its lower face."""
 
 from typing import Any
 
@@ -20,11 +20,12 @@ def is_flat(points: NDArray[Any]) -> bool:
         return True
     z = points[:, 2]
     spread = z.max() - z.min()
-    return not spread or not spread > FLAT_SHARE * max(np.ptp(points[:, :2], axis=0).max(), np.abs(z).max())
+    size = max(np.ptp(points[:, :2], axis=0).max(), np.abs(z).max())
+    return not spread > FLAT_SHARE * size  # Positions that are NaN pass, and are warned of as a run that diverged.
 
 
 def lower_nodes(points: NDArray[Any], cells: BlockCells) -> NDArray[np.bool_] | None:
-    """Return which nodes are on the lower face, if the mesh is one layer of volumes between two planes of z."""
+    """Return a (nodes,) mask of the lower face, or None unless the mesh is one layer between two planes of z."""
     if cells.dimension < 3 or points.shape[1] < 3:
         return None
     z = points[:, 2]

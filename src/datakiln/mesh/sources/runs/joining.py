@@ -1,4 +1,4 @@
-"""One mesh from the blocks of a frame, and the way from a block's values to that mesh's nodes."""
+"""Joins the blocks of a frame into one mesh, and carries the blocks' values over to that mesh's nodes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ BOUNDARY_TOLERANCE = 1e-5
 
 
 def body_of(blocks: Sequence[Block]) -> list[Block]:
-    """Return the blocks of the highest dimension, which make up the mesh. The others are its boundaries.
+    """Return a frame's body: the blocks of the highest dimension, which make up the mesh. Others are boundaries.
 
     Blocks with the same nodes and cells, as a solver writes that keeps each field apart, become one.
     """
@@ -39,7 +39,10 @@ def body_of(blocks: Sequence[Block]) -> list[Block]:
 
 
 class JoinedMesh:
-    """The body's blocks as one mesh, in which nodes that they share are merged. It serves until the cells change."""
+    """The blocks that `body_of` returns, as one mesh in which the nodes that they share are merged.
+
+    It serves for later frames too, until their cells change.
+    """
 
     def __init__(self, body: Sequence[Block], dimensions: int) -> None:
         self._block_cells, self._dimensions = [block.cells for block in body], dimensions
@@ -59,6 +62,7 @@ class JoinedMesh:
 
     @property
     def was_one_cell_thick(self) -> bool:
+        """Whether `dimensions: 2` made a single layer of volumes into its lower face."""
         return not isinstance(self._kept, slice)
 
     def fits(self, body: Sequence[Block]) -> bool:
@@ -126,6 +130,7 @@ class JoinedMesh:
 
     @cached_property
     def _tree(self) -> Any:
+        """A k-d tree of the merged nodes, in which a boundary's nodes are looked up."""
         from scipy.spatial import KDTree  # It takes 0.4 s to import, and only `node_types` needs it.
 
         if not np.isfinite(self._points).all():
@@ -146,6 +151,7 @@ def _same_mesh(first: Block, second: Block) -> bool:
 
 
 def _agreed(name: str, first: SourceField, second: SourceField) -> SourceField:
+    """Return one field for two of the same name on the same mesh. Reading it is refused if they differ."""
     return SourceField(second.place, partial(_read_if_equal, name, first, second))
 
 
@@ -170,6 +176,7 @@ def _merge_equal(points: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.int
 
 
 def _joined_cells(body: Sequence[Block], merged_index: NDArray[np.intp]) -> BlockCells:
+    """Join the blocks' cells. `merged_index` gives the merged node for each node of the blocks, end to end."""
     width = max(block.cells.corners.shape[1] for block in body)
     corners, edges, start = [], [], 0
     for block in body:

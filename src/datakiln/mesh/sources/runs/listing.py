@@ -1,4 +1,4 @@
-"""Which files lie behind a run, and which of them hold which frame. Only names and small index files are read."""
+"""Lists the files behind a run, and which of them hold which frame, without reading a mesh or a field."""
 
 import glob
 import math
@@ -158,8 +158,9 @@ def _frame_numbers(folder: Path, files: Sequence[str]) -> list[float]:
     texts = [match[2] for match in matches if match]
     wholes, _, fractions = zip(*(text.partition(".") for text in texts), strict=True)
     # In `case1.9` and `case1.10`, the point sets off a counter. A time would have been written `1.1`.
-    counts = len(set(map(len, fractions))) > 1 and any(re.fullmatch(r"[1-9]\d*0", each) for each in fractions)
-    return [float(each) for each in (fractions if counts and all(fractions) and len(set(wholes)) == 1 else texts)]
+    differ_after_the_point = all(fractions) and len(set(wholes)) == 1 and len(set(map(len, fractions))) > 1
+    is_counter = differ_after_the_point and any(re.fullmatch(r"[1-9]\d*0", each) for each in fractions)
+    return list(map(float, fractions if is_counter else texts))
 
 
 def _with_references(file: Path, depth: int = 0) -> Iterator[Path]:
@@ -179,6 +180,7 @@ def _with_references(file: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def _xdmf_references(file: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield the array files and included files of an XDMF file. `seen` holds the XML files that were followed."""
     array_files, included = set(), set()
     for element in parse_xml(file).iter():
         storage = element.get("Format", "").upper()
@@ -195,6 +197,7 @@ def _xdmf_references(file: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _openfoam_files(case: Path) -> Iterator[Path]:
+    """Yield the files of a case's mesh and times. Refuses a case with times that were not reconstructed."""
     times = _time_folders(case)
     for processor in [*case.glob("processor0"), *case.glob("processors[0-9]*")]:
         if unmerged := sorted(_time_folders(processor) - times, key=float):

@@ -1,4 +1,4 @@
-"""What decoding a run is told of the settings."""
+"""The settings that decoding a run depends on."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Reading a run of any format as the frames of a trajectory: one mesh, and the chosen fields at its nodes."""
+"""Reads a run of any format as the frames of a trajectory: one mesh, and the chosen fields at its nodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class RunFrame:
 def read_run(run: Run, options: DecodeOptions) -> Iterator[RunFrame]:
     """Yield a run's frames in order. A frame's arrays are valid until the next is asked for."""
     mesh: JoinedMesh | None = None
-    first: RunFrame | None = None
+    first: RunFrame | None = None  # Only the names of its arrays and the shapes of their rows are kept.
     for frame in source_frames(run, options):
         with prefixed(_place(frame)), np.errstate(over="ignore", invalid="ignore"):
             body = body_of(frame.blocks)
@@ -76,6 +76,7 @@ def field_names(body: Sequence[Block]) -> list[str]:
 
 
 def _place(frame: SourceFrame) -> Path | str:
+    """Say where a frame is, for a message: its file, and its time if it has one."""
     return frame.file if frame.time is None else f"{frame.file} at time {frame.time:g}"
 
 
@@ -104,6 +105,7 @@ def _every_field(body: Sequence[Block], made: Mapping[str, Any]) -> list[tuple[s
 def _field(
     name: str, components: Sequence[str], body: Sequence[Block], mesh: JoinedMesh, dimensions: int
 ) -> NDArray[Any]:
+    """Return the field `name` of one frame, joined from the source's fields `components`, as it is stored."""
     parts = [_at_nodes(source, body, mesh) for source in components]
     parts = [part[:, :2] if dimensions == 2 and part.shape[1:] == (3,) else part for part in parts]
     if len({part.ndim == 1 for part in parts}) > 1:

@@ -1,4 +1,4 @@
-"""Writing one split's decoded runs into its HDF5 file, a few frames at a time."""
+"""Writes one split's decoded runs into its HDF5 file, a few frames at a time."""
 
 import json
 import math
@@ -60,6 +60,7 @@ def _new_group(file: h5py.File, name: str) -> h5py.Group:
 def _write_run(
     group: h5py.Group, run: DecodedRun, arrays: BinaryIO, fields: Mapping[str, Any], options: AssembleOptions
 ) -> None:
+    """Copy one run from its open `.bin` file into its group. `fields` gives each field's kind, dtype and shape."""
     group.attrs[FRAMES_ATTRIBUTE] = run.summary.frames
     group.attrs[NAME_ATTRIBUTE] = run.summary.name.encode(errors="replace").decode()
     if run.times is not None:
@@ -95,6 +96,7 @@ class _DecodedField:
 
 
 def _write_dynamic(group: h5py.Group, name: str, field: _DecodedField, gzip: bool) -> None:
+    """Write a field as one (frames, rows, ...) array, in blocks of frames."""
     first = field[0]
     storage = {"chunks": (1, *first.shape), "compression": "gzip", "shuffle": True} if gzip else {}
     dataset = group.create_dataset(name, (len(field), *first.shape), first.dtype, **storage)
@@ -109,6 +111,7 @@ def _write_dynamic(group: h5py.Group, name: str, field: _DecodedField, gzip: boo
 
 
 def _write_ragged(group: h5py.Group, name: str, field: _DecodedField, gzip: bool) -> None:
+    """Write a field as all its frames' rows end to end, and beside it the row at which each frame starts."""
     first, offsets = field[0], np.cumsum([0, *field.rows], dtype=np.int64)
     chunk = (math.ceil(offsets[-1] / len(field)), *first.shape[1:])
     storage = {"chunks": chunk, "compression": 1, "shuffle": True} if gzip and offsets[-1] else {}

@@ -1,4 +1,4 @@
-"""Comparing all decoded runs: do they make one dataset, how is each field stored, and which runs look wrong?"""
+"""Compares all decoded runs: refuses those that differ in their fields, settles the layout, and warns of odd ones."""
 
 import json
 import math
@@ -81,6 +81,7 @@ def _row_shape(run: RunSummary, name: str) -> list[int]:
 
 
 def _is_remeshed(run: RunSummary) -> bool:
+    """Say whether a run's cells, or its number of nodes, change between frames."""
     return run.fields[MESH_POSITION].changes_rows or (CELLS in run.fields and run.fields[CELLS].changes)
 
 
@@ -124,15 +125,12 @@ def _metadata(runs: Sequence[RunSummary], fields: Mapping[str, Mapping[str, Any]
 def _check_memmap(
     splits: Mapping[str, Sequence[RunSummary]], fields: Mapping[str, Mapping[str, Any]], stores_edges: bool
 ) -> None:
+    """Refuse runs that do not fit the layout of the `memmap` export."""
     kinds = {name: each["kind"] for name, each in fields.items()}
     planar = kinds.get("velocity") == "dynamic" and fields["velocity"]["shape"][2:] == [2]
     static = all(kinds.get(name) == "static" for name in (MESH_POSITION, NODE_TYPE, CELLS))
-    if (
-        not planar
-        or not static
-        or stores_edges
-        or any(len({run.frames for run in runs}) > 1 for runs in splits.values())
-    ):
+    one_length = all(len({run.frames for run in runs}) == 1 for runs in splits.values())
+    if not (planar and static and one_length) or stores_edges:
         raise DataError(
             "the `memmap` export needs runs of one length with a 2-D `velocity`, a `node_type`, and a static mesh of "
             "one type of cell.\nRemove it from `exports`, or set `fields`, `dimensions` and `node_types` to match."

@@ -1,4 +1,4 @@
-"""Decoding one run into the store, a frame at a time."""
+"""Decodes a solver's runs into the store, one frame at a time."""
 
 import os
 from collections import defaultdict
@@ -74,6 +74,7 @@ class _FieldWriter:
 
 
 def _decode(run: Run, options: DecodeOptions, file: BinaryIO) -> DecodedRun:
+    """Write a run's arrays to `file`, and return the description that goes beside them."""
     writers: dict[str, _FieldWriter] = defaultdict(_FieldWriter)
     history, cell_types, boundaries = RunHistory(), set(), set()
     for number, frame in enumerate(read_run(run, options)):

@@ -31,9 +31,11 @@ class FieldSummary:
 
     dtype: str
     shape: list[int]
-    """That of its largest frame."""
+    """The shape of its largest frame."""
     changes: bool
+    """Whether any frame differs from the one before."""
     changes_rows: bool
+    """Whether its frames differ in their number of rows."""
     typical_size: float | None
     """For floats, the median over the frames of the largest magnitude in each."""
 
@@ -52,15 +54,16 @@ class RunSummary:
     boundaries: list[str]
     """The entries of `node_types` that name a part of it."""
     time_step: float | None
+    """Its usual step, in the solver's unit of time. None if it has no times, or only one."""
     digest: str
-    """Equal for runs with equal values."""
+    """A hash of all its values, by which a run that lies in two splits is found."""
     problems: dict[str, str]
     """Warnings about the run by itself, by their kind."""
 
 
 @dataclass(frozen=True)
 class DecodedRun:
-    """The content of a `<stem>.json`."""
+    """What a run's `<stem>.json` holds: its summary, each frame's time, and where each field lies in the `.bin`."""
 
     summary: RunSummary
     times: list[float] | None

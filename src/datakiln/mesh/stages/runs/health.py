@@ -11,6 +11,7 @@ import numpy as np
 
 from datakiln.mesh.format import MESH_POSITION
 from datakiln.mesh.stages.runs.decoded import RunSummary
+from datakiln.mesh.wording import first_few
 
 if TYPE_CHECKING:
     from datakiln.mesh.sources.runs.reading import RunFrame
@@ -59,7 +60,8 @@ class RunHistory:
 
 def time_step(times: Sequence[float] | None) -> float | None:
     """Return the usual step between the times, if there are several."""
-    return statistics.median_low(later - time for time, later in pairwise(times)) if times and times[1:] else None
+    steps = [later - time for time, later in pairwise(times or ())]
+    return statistics.median_low(steps) if steps else None
 
 
 def problems_of(history: RunHistory, peaks: Mapping[str, Sequence[float]]) -> dict[str, str]:
@@ -83,19 +85,21 @@ def problems_among(splits: Mapping[str, Sequence[RunSummary]]) -> Iterator[tuple
 
 
 def _divergence(history: RunHistory, name: str, peaks: Sequence[float]) -> str | None:
+    """Describe where a field diverged, if it did. `peaks` is its largest magnitude in each frame."""
     sizes = np.array(peaks)
     if not (finite := np.isfinite(sizes)).all():
         return f"`{name}` is NaN or infinite in {history.place(int(finite.argmin()))}"
-    if not len(moving := sizes[sizes > 0]):
+    if not len(nonzero := sizes[sizes > 0]):
         return None
-    usual = min(DIVERGED_OVER_MEDIAN * statistics.median_low(moving), DIVERGED_OVER_START * max(moving[0], 1))
-    if sizes[-1] <= usual:
+    limit = min(DIVERGED_OVER_MEDIAN * statistics.median_low(nonzero), DIVERGED_OVER_START * max(nonzero[0], 1))
+    if sizes[-1] <= limit:
         return None
-    start = int((sizes > usual).argmax())
-    return f"`{name}` reaches {sizes[start]:.3g} in {history.place(start)}, from {moving[0]:.3g} at first"
+    start = int((sizes > limit).argmax())
+    return f"`{name}` reaches {sizes[start]:.3g} in {history.place(start)}, from {nonzero[0]:.3g} at first"
 
 
 def _freezing(history: RunHistory) -> str | None:
+    """Describe where a run stopped changing, if it did."""
     if history.last_change is None:
         return None
     copies = len(history.files) - 1 - history.last_change
@@ -105,7 +109,7 @@ def _freezing(history: RunHistory) -> str | None:
 
 
 def _uneven_steps(history: RunHistory) -> str | None:
-    """Judge by the times, or else by the numbers in the files' names."""
+    """Describe the first step that is not the run's usual one, by its times or else by its files' numbers."""
     marks = history.known_times or [number for number in history.numbers if number is not None]
     if (usual := time_step(marks)) is None:
         return None
@@ -116,17 +120,20 @@ def _uneven_steps(history: RunHistory) -> str | None:
 
 
 def _other_scales(runs: Sequence[RunSummary]) -> Iterator[tuple[str, RunSummary, str]]:
-    """Of two runs, neither is the odd one, so this takes three."""
-    for name in runs[0].fields if len(runs) >= 3 else ():
+    """Yield the runs in which a field is far larger or smaller than in most. It takes three runs to tell which."""
+    if len(runs) < 3:
+        return
+    for name in runs[0].fields:
         sizes = [(run, size) for run in runs if (size := run.fields[name].typical_size) is not None]
         usual = statistics.median(size for _, size in sizes) if sizes else 0
-        for run, size in sizes if usual else ():
-            if not usual / OTHER_SCALE <= size <= usual * OTHER_SCALE:
+        for run, size in sizes:
+            if usual and not usual / OTHER_SCALE <= size <= usual * OTHER_SCALE:
                 text = f"from {run.first_file} on, `{name}` reaches about {size:.3g}, and in most runs {usual:.3g}"
                 yield "has another scale than the rest", run, text
 
 
 def _other_time_steps(runs: Sequence[RunSummary]) -> Iterator[tuple[str, RunSummary, str]]:
+    """Yield the runs whose usual time step is not that of the median run."""
     steps = [(run, run.time_step) for run in runs if run.time_step]
     usual = statistics.median_low(step for _, step in steps) if steps else 0
     for run, step in steps:
@@ -136,6 +143,7 @@ def _other_time_steps(runs: Sequence[RunSummary]) -> Iterator[tuple[str, RunSumm
 
 
 def _repeats(splits: Mapping[str, Sequence[RunSummary]]) -> Iterator[tuple[str, RunSummary, str]]:
+    """Yield the runs whose values equal those of a run in an earlier split."""
     first_seen: dict[str, tuple[str, RunSummary]] = {}
     for split, runs in splits.items():
         for run in runs:
@@ -154,4 +162,4 @@ def warning_texts(splits: Mapping[str, Sequence[RunSummary]], most: int = 10) ->
         names = sorted(texts)
         yield from (f"run {name} {kind}: {texts[name]}." for name in names[:most])
         if rest := names[most:]:
-            yield f"each of {len(rest):,} more runs {kind}: {', '.join(rest[:100])}{', ...' * (len(rest) > 100)}."
+            yield f"each of {len(rest):,} more runs {kind}: {first_few(rest, 100)}."

@@ -1,4 +1,4 @@
-"""What the stages after decoding are told of the settings."""
+"""The settings that comparing and assembling decoded runs depend on."""
 
 from dataclasses import dataclass
 
@@ -25,3 +25,4 @@ class AssembleOptions:
     tiled: bool
     """Whether to store a static field once for each frame."""
     gzip: bool
+    """Whether to compress what is written."""

@@ -1,4 +1,4 @@
-"""A run as an `.npz` or `.h5` file of time-first arrays, among which are `mesh_pos` and `cells`."""
+"""Reads a run from an `.npz` or `.h5` file of time-first arrays, among which are `mesh_pos` and `cells`."""
 
 import zipfile
 import zlib
@@ -96,6 +96,7 @@ def _holds_numbers(array: Any) -> bool:
 
 
 def _mesh_array(arrays: Mapping[str, Any], name: str) -> Any:
+    """Return the array `mesh_pos` or `cells`, which must be there and have a fitting shape."""
     if name not in arrays:
         raise DataError(
             f"it has no array `{name}`, only: {', '.join(arrays) or 'none'}.\n"
@@ -148,6 +149,7 @@ def _frame_count(arrays: Mapping[str, Any], axes: Mapping[str, _Axes]) -> int:
 
 
 def _frame_of(array: Any, has_time: bool, step: int) -> NDArray[Any]:
+    """Read frame number `step` of an array. One without time, or with a single frame, is the same in all."""
     try:
         return np.asarray(array[min(step, len(array) - 1)] if has_time else array[()])
     except OSError:
@@ -155,6 +157,7 @@ def _frame_of(array: Any, has_time: bool, step: int) -> NDArray[Any]:
 
 
 def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -> BlockCells:
+    """Make the cells of (cells, corners) indices. `stated` is the setting `cell_type`, if it is set."""
     if (corners != np.round(corners)).any():
         raise DataError(f"`{CELLS}` holds fractions.\nSave each cell's corners as indices into `{MESH_POSITION}`.")
     corners = padded_corners(corners, np.full(len(corners), corners.shape[1]), len(positions))
@@ -162,6 +165,5 @@ def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -
         raise DataError(f"the type of cells with {corners.shape[1]} corners is unclear.\nSet `cell_type`.")
     check_corners(corners, name)
     cell_type = LINEAR_CELLS[name]
-    return BlockCells(
-        corners, *(np.full(len(corners), each, np.uint8) for each in (cell_type.number, cell_type.dimension))
-    )
+    types = np.full(len(corners), cell_type.number, np.uint8)
+    return BlockCells(corners, types, np.full_like(types, cell_type.dimension))

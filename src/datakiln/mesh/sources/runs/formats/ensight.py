@@ -1,4 +1,4 @@
-"""Finding EnSight text files that were cut short, which VTK reads without a word and fills up with zeros."""
+"""Finds EnSight text files that were cut short, which VTK reads without a word and fills up with zeros."""
 
 import re
 from pathlib import Path

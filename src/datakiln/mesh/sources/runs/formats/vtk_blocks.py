@@ -1,4 +1,4 @@
-"""From VTK's datasets to blocks of NumPy arrays."""
+"""Turns VTK's datasets into `Block`s, which hold a part of a mesh and its fields as NumPy arrays."""
 
 from collections.abc import Hashable, Iterator
 from functools import partial
@@ -85,6 +85,7 @@ def _unstructured(data: Any) -> Any:
 
 
 def _block(grid: Any, name: str, cache: CellCache, key: Hashable) -> Block:
+    """Make the block of an unstructured grid. Its cells come from the `cache`, under `key`, if they are unchanged."""
     if not grid.GetNumberOfPoints():
         return Block(name, np.empty((0, 3)), cache.get(key, [np.zeros(0)], no_cells))
     points = vtk_to_numpy(grid.GetPoints().GetData())
@@ -115,11 +116,12 @@ def _values(array: Any) -> NDArray[Any]:
 
 
 def _text(name: str | bytes) -> str:
-    """VTK gives bytes for a name that is not UTF-8."""
+    """Return a name as text. VTK gives bytes for one that is not UTF-8."""
     return name.decode(errors="replace") if isinstance(name, bytes) else name
 
 
 def _cells(grid: Any, indices: NDArray[Any], offsets: NDArray[Any], types: NDArray[Any]) -> BlockCells:
+    """Make a grid's cells from VTK's arrays: all node indices end to end, (cells + 1,) offsets and (cells,) types."""
     corners = padded_corners(indices, np.diff(offsets), grid.GetNumberOfPoints())
     types = types.astype(np.uint8)
     for regular, (number, order) in _FROM_REGULAR.items():
@@ -138,6 +140,7 @@ def _dimension(cell_type: int) -> int:
 
 
 def _extract_edges(grid: Any) -> NDArray[Any]:
+    """Return the (edges, 2) node indices that VTK finds in an unstructured grid."""
     extract = vtkExtractEdges()
     extract.UseAllPointsOn()  # The nodes then keep their numbers.
     extract.SetInputData(grid)

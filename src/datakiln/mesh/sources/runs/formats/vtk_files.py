@@ -1,4 +1,4 @@
-"""The formats that VTK reads: its own files, VTKHDF, EnSight and OpenFOAM.
+"""Reads the formats that VTK has readers for: its own files, VTKHDF, EnSight and OpenFOAM.
 
 VTK's readers are called directly. Through PyVista, a small frame takes 1.4 times as long, and a reader's error is
 only logged.
@@ -59,14 +59,18 @@ def read_time_steps(file: Path, run_format: RunFormat) -> Iterator[SourceFrame]:
         check_variable_files(file)
     reader, cache = _new_reader(run_format), CellCache()
     with _failing_on_errors(file):
-        (reader.SetCaseFileName if run_format == "ensight" else reader.SetFileName)(str(file.absolute()))
+        set_file_name = reader.SetCaseFileName if run_format == "ensight" else reader.SetFileName
+        set_file_name(str(file.absolute()))
         reader.UpdateInformation()
         if run_format == "openfoam":
             _choose_patches(reader)
         times = reader.GetOutputInformation(0).Get(vtkStreamingDemandDrivenPipeline.TIME_STEPS())
     for time in times or [None]:
         with _failing_on_errors(file if time is None else f"{file} at time {time:g}"):
-            reader.Update() if time is None else reader.UpdateTimeStep(time)
+            if time is None:
+                reader.Update()
+            else:
+                reader.UpdateTimeStep(time)
         with prefixed(file):
             blocks = list(blocks_of(reader.GetOutputDataObject(0), "", cache, ()))
         yield SourceFrame(file, blocks, time)
@@ -78,11 +82,13 @@ def _new_reader(key: str) -> Any:
 
 
 def _read_file(file: Path) -> Any:
+    """Return the VTK dataset in a file of one frame, read by the reader for its suffix."""
     if (suffix := file.suffix.lower()) not in _READERS:
         raise DataError(f"{file} is not a VTK file of one frame.\nName such files only, as a .vtu is.")
     reader = _new_reader(suffix)
-    for kind in _LEGACY_KINDS if suffix == ".vtk" else ():
-        getattr(reader, f"ReadAll{kind}On")()
+    if suffix == ".vtk":
+        for kind in _LEGACY_KINDS:
+            getattr(reader, f"ReadAll{kind}On")()
     reader.SetFileName(str(file))
     reader.Update()
     if (data := reader.GetOutputDataObject(0)) is None:

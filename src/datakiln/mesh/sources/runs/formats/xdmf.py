@@ -1,4 +1,4 @@
-"""XDMF, as FEniCS, meshio and many other programs write it.
+"""Reads a run from XDMF, as FEniCS, meshio and many other programs write it.
 
 Neither library at hand is safe here. meshio's series reader keeps only the first frame's mesh and the last
 collection's fields, and FEniCSx writes one collection for each field. VTK's reader gives a mesh that is included
@@ -63,6 +63,7 @@ def read_xdmf(file: Path) -> Iterator[SourceFrame]:
 
 @contextmanager
 def _failing_if_malformed() -> Iterator[None]:
+    """Turn what Python raises on a missing element or a misspelt number into an error about the file."""
     try:
         yield
     except DataError:
@@ -81,7 +82,8 @@ def _uniform_grids(
     listed = _listed_times(document, parent, len(grids))
     for number, grid in enumerate(grids):
         stated = [each.attrib["Value"] for each in document.children(grid, "Time") if "Value" in each.attrib]
-        own = parse_time(file, stated[0]) if stated else listed[number] if listed else time
+        inherited = listed[number] if listed else time
+        own = parse_time(file, stated[0]) if stated else inherited
         if grid.get("GridType", "Uniform").lower() == "uniform":
             yield own, grid
         else:
@@ -104,6 +106,7 @@ def _listed_times(document: XdmfDocument, collection: Element, count: int) -> li
 
 
 def _block(document: XdmfDocument, grid: Element, cache: CellCache, key: Any) -> Block:
+    """Make the block of a uniform grid. Its cells come from the `cache`, under `key`, if they are unchanged."""
     topologies, geometries = document.children(grid, "Topology"), document.children(grid, "Geometry")
     if not topologies or not geometries:
         raise DataError(f"its grid `{grid.get('Name', '')}` lacks a topology or a geometry.\nWrite the run anew.")
@@ -124,6 +127,7 @@ def _block(document: XdmfDocument, grid: Element, cache: CellCache, key: Any) ->
 
 
 def _points(document: XdmfDocument, geometry: Element) -> NDArray[Any]:
+    """Return the (nodes, 2 or 3) positions of a `Geometry` element."""
     layout = (geometry.get("GeometryType") or geometry.get("Type", "XYZ")).upper()
     arrays = [document.array(item) for item in document.children(geometry, "DataItem")]
     if layout in ("XYZ", "XY"):
@@ -134,6 +138,7 @@ def _points(document: XdmfDocument, geometry: Element) -> NDArray[Any]:
 
 
 def _field(document: XdmfDocument, attribute: Element) -> SourceField:
+    """Return the field of an `Attribute` element. One that cannot be read is refused only if it is wanted."""
     center = attribute.get("Center", "Node").lower()
 
     def read() -> NDArray[Any]:
@@ -145,7 +150,9 @@ def _field(document: XdmfDocument, attribute: Element) -> SourceField:
         with _failing_if_malformed():
             return document.array(document.children(attribute, "DataItem")[0])
 
-    return SourceField("cells" if center == "cell" else "run" if center == "grid" else "nodes", read)
+    if center == "grid":
+        return SourceField("run", read)
+    return SourceField("cells" if center == "cell" else "nodes", read)
 
 
 def _cells(

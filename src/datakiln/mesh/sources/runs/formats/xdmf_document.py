@@ -139,6 +139,7 @@ def _select(root: Element, path: str) -> list[Element]:
 
 
 def _passing(elements: list[Element], condition: str) -> list[Element]:
+    """Return the elements that meet one condition of an XPath: a position, an attribute's value, or some tags."""
     if condition.isdigit():
         return elements[int(condition) - 1 : int(condition)]
     if match := _HAS_ATTRIBUTE.fullmatch(condition):
