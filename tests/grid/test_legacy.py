@@ -58,6 +58,20 @@ def test_compat_cubes_are_the_originals(tmp_path, case):
     assert len(list(tmp_path.iterdir())) == 6
 
 
+@pytest.mark.parametrize("case", ["13", "tiny"])
+def test_compat_reads_netcdf_that_has_the_name_of_the_table(tmp_path, case):
+    table = pd.read_feather(ORIGINAL / "sea.feather")
+    table["time"] = pd.to_datetime(table[["year", "month"]].assign(day=15))
+    maps = table.drop(columns=["year", "month"]).set_index(["time", "latitude", "longitude"]).to_xarray()
+    maps.to_netcdf(tmp_path / "sea.feather", engine="netcdf4")
+    config, out = config_of(case, tmp_path), tmp_path / "out"
+    train, scalers = compat.preprocess_to_npy(config, "sea", "train", *SPLITS["train"], str(out))
+    valid = compat.get_preprocessed_npy_path(config, "sea", "valid", *SPLITS["valid"], str(out), scalers)
+    assert_same_bits(np.load(train), OUTPUTS[f"{case}-train"])
+    assert_same_bits(np.load(valid), OUTPUTS[f"{case}-valid"])
+    assert len(list(out.iterdir())) == 6
+
+
 def test_our_scalers_are_the_originals_and_its_own_give_its_cube(tmp_path):
     theirs = compat.load_normalizer(config_of("6"), "sea", "valid", 1994, 1994, str(ORIGINAL))
     _, ours = compat.preprocess_to_npy(config_of("6"), "sea", "train", *SPLITS["train"], str(tmp_path))

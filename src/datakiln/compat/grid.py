@@ -1,4 +1,4 @@
-"""`ocean_mmap.py`'s functions, with its numbers, on the stages of `kind: grid`."""
+"""The functions of the one-off script `ocean_mmap.py`. They give its numbers, through the stages of `kind: grid`."""
 
 import json
 import math
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from datakiln.compat.prepared import PreparedSource, prepare_source
 from datakiln.compat.scalers import load_scalers, scalings_of
 from datakiln.core.disk import sync
 from datakiln.core.errors import DataError, collected_warnings, warn
@@ -21,23 +22,15 @@ from datakiln.grid.legacy import TINY_TARGET_SCALE, conventions_of
 from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.read.split_files import read_meta
 from datakiln.grid.sources.files import find_sources
-from datakiln.grid.sources.tables.convert import convert_sources
-from datakiln.grid.sources.tables.table import SourceTable
-from datakiln.grid.stages.cube.from_rows import write_cube_from_rows
 from datakiln.grid.stages.fit.channels import choose_channels
-from datakiln.grid.stages.fit.from_rows import TableCatalog, fit_rows
 from datakiln.grid.stages.fit.scalers import pickled_scalers
-from datakiln.grid.stages.options import ChannelOptions, FitOptions, RowCubeOptions, RowInput, ScanOptions, SpanOptions
-from datakiln.grid.stages.scan.grid import GridTable
-from datakiln.grid.stages.scan.scan import scan_table
+from datakiln.grid.stages.options import ChannelOptions, FitOptions, SpanOptions
 
 Config = Mapping[str, Any]
 Scalers = dict[str, Any]
 
-THREADS = 2
 RECIPE = "recipe"
 """The key of `_meta.npz` that says what the files were made from. Those that `ocean_mmap.py` wrote lack it."""
-_ROWS = RowInput(missing_values=())
 
 
 def preprocess_to_npy(
@@ -98,6 +91,7 @@ def load_normalizer(
 
 
 def _files(data_name: str, mode: str, start_year: int, end_year: int, out_dir: str) -> dict[str, Path]:
+    """Return the paths of a split's cube, scalers and meta, keyed by their names in the store."""
     stem = stem_of(mode, start_year, end_year, data_name)
     return {name: Path(out_dir, stem + SUFFIXES[name]) for name in (CUBE_FILE, SCALERS_FILE, META_FILE)}
 
@@ -111,18 +105,15 @@ def _recipe(source: Path, options: FitOptions, scalers: Scalers | None) -> str:
 def _build(
     source: Path, options: FitOptions, span: SpanOptions, mode: str, scalers: Scalers | None, files: dict[str, Path]
 ) -> None:
-    sources, recipe, out = find_sources(source), _recipe(source, options, scalers), files[CUBE_FILE].parent
+    """Make a split's files in a hidden folder beside their places, and then move them there."""
+    find_sources(source)  # It says what is wrong with a source that is absent or of no known format.
+    recipe, out = _recipe(source, options, scalers), files[CUBE_FILE].parent
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out) as name:
         draft = Path(name)
-        convert_sources(sources, {}, draft)
-        grid = scan_table(SourceTable(sources, draft, {}), ScanOptions({}, "month", as_found=True), threads=THREADS)
-        fit = (
-            fit_rows(grid, options, _ROWS, threads=THREADS, split=mode)
-            if scalers is None
-            else _given_fit(grid, options, scalers, mode)
-        )
-        write_cube_from_rows(grid, fit, RowCubeOptions(_ROWS, span), mode, draft, threads=THREADS)
+        prepared = prepare_source(source, options, draft)
+        fit = prepared.fit(options, mode) if scalers is None else _given_fit(prepared, options, scalers, mode)
+        prepared.write_cube(fit, span, mode, draft)
         (draft / SCALERS_FILE).write_bytes(pickled_scalers(fit) if scalers is None else pickle.dumps(scalers))
         np.savez(draft / META_FILE, shape=np.load(draft / CUBE_FILE, mmap_mode="r").shape, recipe=recipe)
         # The meta vouches for the others, so it goes first and comes last.
@@ -132,17 +123,18 @@ def _build(
             (draft / stored).replace(path)
 
 
-def _given_fit(grid: GridTable, options: FitOptions, scalers: Scalers, mode: str) -> Fit:
+def _given_fit(source: PreparedSource, options: FitOptions, scalers: Scalers, mode: str) -> Fit:
     """Return the user's scalers as a fit.
 
     They do not say whether the target of `train` was multiplied by 1e8, so its spread is compared with this split's.
     """
-    channels, [target] = choose_channels(TableCatalog(grid), options.channels), options.channels.targets
+    channels = choose_channels(source.catalog, options.channels)
+    [target] = options.channels.targets
     given = scalings_of(scalers, channels.normalized)
     factor = 1.0
     with collected_warnings(), suppress(DataError):  # A split may have no labels at all.
         target_alone = replace(options, channels=ChannelOptions((target,), columns=(), norm_columns=(target,)))
-        own = fit_rows(grid, target_alone, _ROWS, threads=THREADS, split=mode)
+        own = source.fit(target_alone, mode)
         factor, spread = own.target_scale, own.columns[target].scale
         if target in given and 1 not in (spread, given[target].scale):
             ratio = given[target].scale / (spread / own.target_scale)
@@ -158,6 +150,6 @@ def _given_fit(grid: GridTable, options: FitOptions, scalers: Scalers, mode: str
         legacy=True,
         time_step="month",
         coordinate_channels="values",
-        latitude=tuple(grid.latitude.values),
-        longitude=tuple(grid.longitude.values),
+        latitude=source.latitude,
+        longitude=source.longitude,
     )
