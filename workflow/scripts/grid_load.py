@@ -6,5 +6,7 @@ from datakiln.grid.stages.load.points import load_points
 from datakiln.pipeline.run.job import running_job
 
 with running_job(LoadOptions) as job:
-    load = load_points if job.options.recipe.points else load_maps
-    load(paths_of(job.sources), job.options, job.out)
+    if job.options.recipe.points:
+        load_points(paths_of(job.sources), job.options, job.out)
+    else:
+        load_maps(paths_of(job.sources), job.options, job.out, job.reuse_from_part)

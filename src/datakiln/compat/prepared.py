@@ -68,7 +68,7 @@ class LoadedArrays:
             assert isinstance(stage.options, LoadOptions)
             self._blocks[stage.label] = folder = scratch / stage.label
             folder.mkdir()
-            load_maps(paths_of(stage.sources), stage.options, folder)
+            load_maps(paths_of(stage.sources), stage.options, folder, link_earlier=lambda names: False)
         self.catalog = BlockCatalog(loads.layout, {}, {})
         self.latitude, self.longitude = loads.layout.latitude, loads.layout.longitude
 

@@ -6,7 +6,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
+from datakiln.grid.stages.load import open_files
 from datakiln.grid.stages.load.maps import load_maps
 from datakiln.grid.stages.load.options import paths_of
 from datakiln.grid.stages.load.planning import catalog, parts
@@ -42,6 +44,35 @@ def test_a_new_month_decodes_its_year_and_the_series_and_leaves_the_other_splits
     changed = {path.name for path in downloads.folder.iterdir() if path.stat().st_ino != inodes[path.name]}
     assert {name for name in changed if "_test_" not in name} == {"manifest.json"}
     assert downloads.label_times("test") == ["2003-01", "2003-02", "2003-03"]
+
+
+def test_a_large_sources_year_decodes_only_the_months_whose_files_changed(downloads, monkeypatch):
+    monkeypatch.setattr(parts, "MOST_VALUES_IN_A_BLOCK", 1000)
+    opened, open_source = [], open_files.open_source
+    monkeypatch.setattr(
+        open_files, "open_source", lambda path, *rest: opened.append(path.stem) or open_source(path, *rest)
+    )
+    source = {"path": "sst/*/*.nc", "aggregate": "mean"}
+
+    def decoded_after_saving(month, seed, **settings):
+        opened.clear()
+        if month:
+            days = pd.date_range(month, periods=pd.Timestamp(month).days_in_month)
+            # The first meridian comes again at 360 with other values, which gets a warning while it is decoded.
+            content = maps(days, longitudes=(0, 120, 240, 360), seed=seed)
+            downloads.save(f"sst/2000/{month[-2:]}.nc", content if month == "2000-02" else content.isel(lon=[0, 1, 2]))
+        downloads.build({"sst": source | settings}, splits={"train": [2000, 2000]})
+        files = sorted(downloads.project.folder.glob("sst/2000/*.nc"))
+        method = settings.get("aggregate", "mean")
+        assert_same(downloads["v"], [getattr(xr.load_dataset(path).v[..., :3], method)("time") for path in files])
+        assert "has a meridian twice" in downloads.warnings
+        return opened
+
+    assert decoded_after_saving("2000-02", 1) == ["02"]
+    assert decoded_after_saving("2000-03", 2) == ["03"]
+    assert decoded_after_saving("2000-01", 3) == ["01"]
+    assert decoded_after_saving("2000-03", 4) == ["03"]
+    assert decoded_after_saving(None, 0, aggregate="max") == ["01", "02", "03"]
 
 
 def test_planning_opens_a_file_once_and_gives_the_same_keys_from_its_cache(downloads, monkeypatch):
@@ -80,7 +111,7 @@ def test_forty_years_of_ten_daily_sources_are_four_hundred_jobs_that_wait_for_no
 
 
 def test_a_large_source_has_a_part_for_each_month_and_gives_the_same_cube(downloads, monkeypatch):
-    monkeypatch.setattr(parts, "MOST_VALUES_IN_A_YEAR", 1000)
+    monkeypatch.setattr(parts, "MOST_VALUES_IN_A_PART", 1000)
     source = maps(pd.date_range("2000-11-01", "2001-02-28"))
     downloads.build({"a": downloads.save("a.nc", source)}, time_step="day", splits={"train": ["2000-12", "2001-01"]})
     assert [label for label in downloads.ran if "load" in label] == ["load-a-2000-12", "load-a-2001-01"]
@@ -100,7 +131,7 @@ def test_a_jobs_memory_does_not_grow_with_the_records_or_the_files(downloads, tm
         (out := tmp_path / f"out{days}").mkdir()
         with contextlib.chdir(downloads.project.folder):
             tracemalloc.start()
-            load_maps(paths_of(stage.sources), stage.options, out)
+            load_maps(paths_of(stage.sources), stage.options, out, link_earlier=lambda names: False)
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     assert peaks[1] < peaks[0] + 15e6 < 60e6

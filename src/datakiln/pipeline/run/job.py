@@ -38,6 +38,8 @@ class Job(Generic[T]):
 
     Any part of the stage may have made them, and under any options, so the names must tell the options apart.
     """
+    reuse_from_part: Callable[[Sequence[str]], bool]
+    """The same for files that this part made earlier from any sources, so the names must tell those apart too."""
 
 
 current_job: ContextVar[Job[Any]] = ContextVar("current_job")

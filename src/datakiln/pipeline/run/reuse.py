@@ -41,19 +41,24 @@ def link_equal_entry(job: StageJob, key: str) -> bool:
     return False
 
 
-class FilesOfSources:
-    """Finds the files that earlier jobs of the same rule and code made from one of this job's sources."""
+class EarlierFiles:
+    """Links files that earlier jobs of the same rule and code made into the folder of this job."""
 
     def __init__(self, job: StageJob, source_keys: Mapping[Source, str], out: Path) -> None:
         self._job, self._source_keys, self._out = job, source_keys, out
 
-    def link(self, source: Source, names: Sequence[str]) -> bool:
-        """Link the files of these names into the job's folder, if one entry has them all and intact."""
-        if self._job.is_forced:
-            return False
-        for entry, record in self._by_source.get(self._source_keys[source], []):
-            if all(
-                name in record.files and checksum(entry.folder / name) == record.files[name].xxh3_64 for name in names
+    def link_made_from(self, source: Source, names: Sequence[str]) -> bool:
+        """Link the files of these names from an entry that had this source, and return whether one has them all."""
+        return self._link(self._by_source.get(self._source_keys[source], []), names)
+
+    def link_made_by_part(self, names: Sequence[str]) -> bool:
+        """Link the files of these names from an entry of the same part, and return whether one has them all."""
+        return self._link(self._of_part, names)
+
+    def _link(self, candidates: Sequence[tuple[Entry, StageRecord]], names: Sequence[str]) -> bool:
+        for entry, record in candidates:
+            if record.files.keys() >= set(names) and all(
+                checksum(entry.folder / name) == record.files[name].xxh3_64 for name in names
             ):
                 for name in names:
                     link_or_copy(entry.folder / name, self._out / name)
@@ -63,11 +68,21 @@ class FilesOfSources:
     @cached_property
     def _by_source(self) -> dict[str, list[tuple[Entry, StageRecord]]]:
         found: dict[str, list[tuple[Entry, StageRecord]]] = {}
-        for entry in self._job.store.entries(f"{self._job.rule}-"):
-            if (record := entry.record()) and record.code == self._job.code_key:
-                for key in record.source_keys:
-                    found.setdefault(key, []).append((entry, record))
+        for entry, record in self._of_same_code(f"{self._job.rule}-"):
+            for key in record.source_keys:
+                found.setdefault(key, []).append((entry, record))
         return found
+
+    @cached_property
+    def _of_part(self) -> list[tuple[Entry, StageRecord]]:
+        return self._of_same_code(self._job.entry.name.rpartition("-")[0] + "-")
+
+    def _of_same_code(self, prefix: str) -> list[tuple[Entry, StageRecord]]:
+        """Return the entries whose names begin so, unless the user has forced this job to compute."""
+        entries = [] if self._job.is_forced else self._job.store.entries(prefix)
+        return [
+            (entry, record) for entry in entries if (record := entry.record()) and record.code == self._job.code_key
+        ]
 
 
 def _checksum_of(file: BorrowedFile) -> str | None:

@@ -20,7 +20,7 @@ from datakiln.core.sources import FileState, Source
 from datakiln.pipeline.run.job import Job, current_job
 from datakiln.pipeline.run.job_files import StageJob, unpickle_values
 from datakiln.pipeline.run.liveness import showing_life
-from datakiln.pipeline.run.reuse import FilesOfSources, content_key, link_equal_entry
+from datakiln.pipeline.run.reuse import EarlierFiles, content_key, link_equal_entry
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.entries import SOURCE_LIST, StageRecord
 from datakiln.pipeline.store.keys import fingerprint_of
@@ -67,6 +67,7 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
     with job.entry.drafting() as draft:
         require_space(draft, LEAST_FREE_BYTES)
         logger.debug("started %s", job.entry.folder)
+        earlier = EarlierFiles(job, dict(zip(sources, source_keys, strict=True)), draft)
         given = Job(
             dataset=job.store.dataset,
             split=job.split,
@@ -79,7 +80,8 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
             out=draft,
             threads=threads,
             require_format_version=format_versions.add,
-            reuse=FilesOfSources(job, dict(zip(sources, source_keys, strict=True)), draft).link,
+            reuse=earlier.link_made_from,
+            reuse_from_part=earlier.link_made_by_part,
         )
         current_job.set(given)
         with collected_warnings(partial(logger.warning, "warning: %s")) as raised:

@@ -5,6 +5,7 @@ A block holds one channel for a year or a month, on the dataset's grid, in physi
     <period>.<n>.npy     float32 (row, latitude, longitude), or (row, 1, 1) for a series; for points, `OBSERVED_CELL`s
     <period>.<n>.json    the block's time step, and the row that holds each step
     <period>.findings    what the load noticed about the source's values
+    loaded-<hash>.json   a note by which a later job knows that a period is unchanged (see `reuse.py`)
 
 `<period>` is `2013` or `2013-07`, or `undated` for what is static or repeats every year. A block holds nothing that
 depends on other periods, so it stays the same, byte for byte, when its source grows.
@@ -187,15 +188,18 @@ class Blocks:
 
     def _rows(self, channel: str, steps: range) -> Iterator[tuple[Path, NDArray[np.intp], Integers]]:
         """Yield each block's array that holds some of the steps, their positions in `steps`, and their rows in it."""
-        timing, wanted = self.channels[channel].timing, np.arange(steps.start, steps.stop)
-        own_steps = None
-        for file, index in self._blocks[channel]:
-            if own_steps is None:
-                own_steps = self._as_steps_of(index, wanted, timing)
-            rows, offsets = index.rows, own_steps - index.first_step
-            inside = np.flatnonzero((offsets >= 0) & (offsets < len(rows)))
-            if len(inside) and (present := (found := np.array(rows)[offsets[inside]]) >= 0).any():
-                yield file, inside[present], found[present]
+        if not (blocks := self._blocks[channel]) or not steps:
+            return
+        own_steps = self._as_steps_of(blocks[0][1], np.arange(steps.start, steps.stop), self.channels[channel].timing)
+        first, last = int(own_steps.min()), int(own_steps.max())
+        for file, index in blocks:
+            if index.first_step > last or index.first_step + len(index.rows) <= first:
+                continue
+            offsets = own_steps - index.first_step
+            inside = np.flatnonzero((offsets >= 0) & (offsets < len(index.rows)))
+            rows = np.array(index.rows)[offsets[inside]]
+            if (present := rows >= 0).any():
+                yield file, inside[present], rows[present]
 
     def _as_steps_of(self, index: BlockIndex, steps: Integers, timing: str) -> Integers:
         """Return the block's own step for each of the dataset's."""

@@ -21,39 +21,52 @@ from datakiln.grid.stages.load.findings import LoadFindings
 from datakiln.grid.stages.load.formula import ChannelFormula
 from datakiln.grid.stages.load.open_files import OpenFiles
 from datakiln.grid.stages.load.options import CELLS_AT_ONCE, LoadOptions, Operand, Schedule
+from datakiln.grid.stages.load.reuse import LinkEarlier, PeriodReuse
 from datakiln.grid.stages.load.writer import BlockWriter
 
 
-def load_maps(paths: Sequence[Path], options: LoadOptions, out: Path) -> None:
+def load_maps(paths: Sequence[Path], options: LoadOptions, out: Path, link_earlier: LinkEarlier) -> None:
     """Write the blocks of one part into `out`. It holds a few maps at a time, however many records there are."""
     progress = Progress("loading", sum(len(each.steps) * len(each.channels) for each in options.schedules), "records")
+    reuse = PeriodReuse(paths, options.recipe, out, link_earlier)
     with closing(OpenFiles(paths, options, out)) as files:
         loader = _MapLoader(options, files, out, progress)
-        for period, schedules in itertools.groupby(options.schedules, lambda each: each.period):
-            findings = LoadFindings(options.recipe.name, period)
-            observed = [loader.load(schedule, findings) for schedule in schedules]
-            findings.outside_valid_range = files.take_outside_valid_range()
-            findings.write(out)
-            if not all(observed):  # The fit may refuse an empty channel before a cube could tell why it is.
-                for message in replace(findings, values={}).messages():
-                    warn(message)
+        for _, group in itertools.groupby(options.schedules, lambda each: each.period):
+            schedules = list(group)
+            reuse.link_or_load(schedules, partial(loader.load_period, schedules))
 
 
 class _MapLoader:
+    """Decodes a part's records, and writes each channel's maps as blocks."""
+
     def __init__(self, options: LoadOptions, files: OpenFiles, out: Path, progress: Progress) -> None:
         self._recipe, self._files, self._out, self._progress = options.recipe, files, out, progress
         self._formulas = [ChannelFormula(channel, self._recipe) for channel in self._recipe.channels]
         self._regridders: dict[int | None, MapFunction] = {None: lambda series: series}
 
-    def load(self, schedule: Schedule, findings: LoadFindings) -> bool:
-        """Write the schedule's blocks, as many channels at a time as memory allows. Return whether each has a value."""
+    def load_period(self, schedules: Sequence[Schedule]) -> None:
+        """Write the blocks and the findings of the period that these schedules share."""
+        findings = LoadFindings(self._recipe.name, schedules[0].period)
+        have_values = [
+            self._load_channels(schedule, channels, findings)
+            for schedule in schedules
+            for channels in self._channels_at_once(schedule)
+        ]
+        findings.outside_valid_range = self._files.take_outside_valid_range()
+        findings.write(self._out)
+        if not all(have_values):  # The fit may refuse an empty channel before a cube could tell why it is empty.
+            for message in replace(findings, values={}).messages():
+                warn(message)
+
+    def _channels_at_once(self, schedule: Schedule) -> list[Sequence[int]]:
+        """Divide the schedule's channels into groups that fit in memory together."""
         grids = {self._recipe.channels[number].grid for number in schedule.channels}
         cells = max(1 if grid is None else math.prod(self._recipe.grids[grid].shape) for grid in grids)
         count = max(1, CELLS_AT_ONCE // cells)
-        batches = [schedule.channels[start : start + count] for start in range(0, len(schedule.channels), count)]
-        return all([self._load_channels(schedule, channels, findings) for channels in batches])  # noqa: C419
+        return [schedule.channels[start : start + count] for start in range(0, len(schedule.channels), count)]
 
     def _load_channels(self, schedule: Schedule, channels: Sequence[int], findings: LoadFindings) -> bool:
+        """Write the blocks of some of the schedule's channels, and return whether each has any value."""
         rows, pairs_of_row = _rows_of(schedule)
         writers, empty = {}, set(channels)
         for number in channels:

@@ -30,7 +30,7 @@ class LoadRequest:
 @dataclass(frozen=True)
 class PlannedPart:
     periods: tuple[str, ...]
-    """The names of the blocks that it writes, in order."""
+    """The years or months that it covers, in order, or `undated`."""
     files: tuple[str, ...]
     schedules: tuple[Schedule, ...] = ()
     file_times: tuple[int | None, ...] = ()

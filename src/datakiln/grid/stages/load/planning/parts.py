@@ -1,7 +1,7 @@
 """Dividing a source's work into parts, each a job. A part's bounds follow the calendar, so new files move none."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +14,11 @@ from datakiln.grid.stages.load.planning.source import CatalogedSource
 from datakiln.grid.stages.load.planning.times.timetable import Timetable
 from datakiln.grid.timeline import Integers, Timeline
 
-# A year of daily quarter-degree maps has 0.4 billion values, and decodes in a few seconds. An hourly one has 9.
-MOST_VALUES_IN_A_YEAR = 1e9
+# A year of daily quarter-degree maps has 0.4 billion values, and decodes in a few seconds. An hourly one has 9 billion.
+MOST_VALUES_IN_A_PART = 1e9
+"""A source with more values in a year has a job for each month."""
+MOST_VALUES_IN_A_BLOCK = 5e7
+"""A source with more values in a year has blocks of a month, so that a year's job can keep the unchanged months."""
 
 
 def period_names(timeline: Timeline, steps: Integers, *, by_month: bool) -> list[str]:
@@ -30,32 +33,18 @@ def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], cells: S
     """Return the parts of a source of maps or series, from each channel's timetable and the cells of its maps."""
     sizes = zip(timetables, cells, strict=True)
     values_per_year = sum(count * len(table.files) * table.records_per_year for table, count in sizes)
-    alike: dict[bytes, list[int]] = defaultdict(list)
-    for number, table in enumerate(timetables):
-        arrays = (table.steps, table.weights, table.files, table.positions)
-        alike[b"".join([f"{table.timing} {table.timeline}".encode(), *(each.tobytes() for each in arrays)])].append(
-            number
-        )
-    schedules: dict[str, list[Schedule]] = defaultdict(list)
-    for channels in alike.values():
-        table = timetables[channels[0]]
-        names = [UNDATED] * len(table.steps)
-        if table.timing == "dated":
-            names = period_names(table.timeline, table.steps, by_month=values_per_year > MOST_VALUES_IN_A_YEAR)
-        starts = np.unique(names, return_index=True)[1].tolist()
-        for start, stop in zip(starts, [*starts[1:], len(names)], strict=True):
-            steps, weights = (tuple(each[start:stop].tolist()) for each in (table.steps, table.weights))
-            files, records = (
-                tuple(map(tuple, each[:, start:stop].tolist())) for each in (table.files, table.positions)
-            )
-            schedules[names[start]].append(Schedule(names[start], tuple(channels), steps, weights, files, records))
-    files_of = {name: {file for each in own for row in each.files for file in row} for name, own in schedules.items()}
     # A series is so small that starting a job for each year would take longer than loading all of it.
     read_whole = {
         number
         for number, file in enumerate(source.files)
         if not any(cells) or file.kind.format not in ARRAY_FORMATS or file.kind.contents.has_long_chunks
     }
+    has_monthly_parts = values_per_year > MOST_VALUES_IN_A_PART
+    has_monthly_blocks = has_monthly_parts or (values_per_year > MOST_VALUES_IN_A_BLOCK and not read_whole)
+    schedules: dict[str, list[Schedule]] = defaultdict(list)
+    for schedule in sorted(_schedules_of(timetables, by_month=has_monthly_blocks), key=lambda each: each.period):
+        schedules[schedule.period if has_monthly_parts else schedule.period.partition("-")[0]].append(schedule)
+    files_of = {name: {file for each in own for row in each.files for file in row} for name, own in schedules.items()}
     parts = []
     for periods, numbers in _grouped(files_of, read_whole):
         position = {number: position for position, number in enumerate(numbers)}
@@ -66,6 +55,29 @@ def map_parts(source: CatalogedSource, timetables: Sequence[Timetable], cells: S
         )
         parts.append(PlannedPart(periods, tuple(source.files[number].path for number in numbers), tuple(own)))
     return parts
+
+
+def _schedules_of(timetables: Sequence[Timetable], *, by_month: bool) -> Iterator[Schedule]:
+    """Cut the channels' timetables into periods. Channels whose timetables are equal share their schedules."""
+    alike: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    for number, table in enumerate(timetables):
+        arrays = (table.steps, table.weights, table.files, table.positions)
+        alike[table.timing, table.timeline, *(each.tobytes() for each in arrays)].append(number)
+    for channels in alike.values():
+        table = timetables[channels[0]]
+        names = [UNDATED] * len(table.steps)
+        if table.timing == "dated":
+            names = period_names(table.timeline, table.steps, by_month=by_month)
+        starts = np.unique(names, return_index=True)[1].tolist()
+        for start, stop in zip(starts, [*starts[1:], len(names)], strict=True):
+            yield Schedule(
+                period=names[start],
+                channels=tuple(channels),
+                steps=tuple(table.steps[start:stop].tolist()),
+                weights=tuple(table.weights[start:stop].tolist()),
+                files=tuple(map(tuple, table.files[:, start:stop].tolist())),
+                records=tuple(map(tuple, table.positions[:, start:stop].tolist())),
+            )
 
 
 def point_parts(
