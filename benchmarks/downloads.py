@@ -126,6 +126,7 @@ def new_month(folder: Path, years: int, days: int) -> None:
     run_snakemake(folder, datasets)
     runs: dict[str, list[Run]] = {"idle": [], "January": [], "December": []}
     for attempt in (1, 2, 3):
+        # Each is written with other values than before, so it is as new as if it had not been there.
         for name, month in {"January": range(days, days + 31), "December": range(days - 31, days)}.items():
             write_days(folder, month, 0.25, shift=attempt)
             write_series(folder, 12 * years + 2 * attempt + (name == "December"))
@@ -134,7 +135,7 @@ def new_month(folder: Path, years: int, days: int) -> None:
     heading("Keeping it current")
     idle = median(runs["idle"])
     ratio_row("A new January", median(runs["January"]), idle, "a run with nothing to do", at_most=2.5)
-    ratio_row("A new December, whose year is decoded", median(runs["December"]), idle, "that", at_most=2.5)
+    ratio_row("A new December, in a part with eleven other months", median(runs["December"]), idle, "that", at_most=2.5)
 
 
 def nothing_to_do(folder: Path, days: int) -> None:
