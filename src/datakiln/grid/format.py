@@ -40,7 +40,8 @@ SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalize
 
 # A daily quarter-degree globe for 40 years is 720 x 1,440 x 14,610, and 0.9 TB with 15 channels.
 MAX_AXIS = 50_000
-MAX_STEPS = 200_000
+MAX_STEPS = 1_000_000
+"""That is 114 years of hours."""
 MAX_PARALLEL_CELLS = 2**31
 """The longitudes times the time steps of a cube."""
 MAX_CUBE_BYTES = 10**13

@@ -6,11 +6,15 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from datakiln.core.wording import counted
 from datakiln.grid.format import HOURS_IN_STEP, TimeStep
 
 LAST_YEAR = 9999
 HOUR = 3600
 DAY = 24 * HOUR
+LARGEST_ZONE_OFFSET = 14 * HOUR
+"""No time zone is further ahead of UTC."""
+RUNS_NAMED = 4
 CALENDARS = {
     **dict.fromkeys(("standard", "gregorian", "proleptic_gregorian"), "standard"),
     **dict.fromkeys(("noleap", "365_day"), "noleap"),
@@ -32,8 +36,8 @@ class Timeline:
 
     @property
     def unit(self) -> str:
-        """What a message calls one step, such as "month" or "6h step"."""
-        return f"{self.step} step" if self.step in HOURS_IN_STEP else self.step
+        """What a message calls one step, such as "month" or "6-hour step"."""
+        return f"{HOURS_IN_STEP[self.step]}-hour step" if self.step in HOURS_IN_STEP else self.step
 
     def steps_of(self, year: Integers, month: Integers, day: Integers) -> Integers:
         """Return the step that holds the start of each date."""
@@ -89,6 +93,7 @@ class Timeline:
         return [f"{year:04}-{month:02}-{day:02}T{hour:02}"[:length] for year, month, day, hour in parts]
 
     def text(self, step: int) -> str:
+        """Spell one step, as `texts` does."""
         return self.texts([step])[0]
 
     @property
@@ -109,9 +114,18 @@ def moment_text(calendar: str, seconds: int) -> str:
     return f"{date} {minutes // 60:02}:{minutes % 60:02}" if minutes else date
 
 
+def steps_text(timeline: Timeline, steps: Integers) -> str:
+    """Count and list ascending steps, as in "14 months (2001-03, 2004-01 to 2005-01)"."""
+    runs = np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)
+    named = [" to ".join(dict.fromkeys(timeline.texts([run[0], run[-1]]))) for run in runs[:RUNS_NAMED]]
+    if len(runs) > RUNS_NAMED:
+        named.append("...")
+    return f"{counted(len(steps), timeline.unit)} ({', '.join(named)})"
+
+
 @cache
 def _month_starts(calendar: str) -> Integers:
-    """The day on which each month begins, from January of the year 0 to the January after `LAST_YEAR`."""
+    """Return the day on which each month begins, from January of the year 0 to the January after `LAST_YEAR`."""
     years = np.arange(LAST_YEAR + 1)
     lengths = np.tile([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], (len(years), 1))
     gregorian = (years % 4 == 0) & ((years % 100 != 0) | (years % 400 == 0))

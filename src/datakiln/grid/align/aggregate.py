@@ -14,6 +14,8 @@ MOST_PACKED_RECORDS = 255
 
 
 class Aggregator(Protocol):
+    """Combines the (latitude, longitude) records of one time step, which it is given one at a time."""
+
     def add(self, record: StoredMap, weight: float) -> None:
         """Take in a record. For `mean` the weight is relative; for `sum` it is the record's share in the step."""
 
@@ -22,13 +24,18 @@ class Aggregator(Protocol):
 
 
 def new_aggregator(method: Aggregation | None) -> Aggregator:
-    """Missing values are passed over, except that they make a `sum` missing. None and `first` take one record."""
+    """Return an aggregator that passes over missing values, except that they make a `sum` missing.
+
+    With None or `first`, it is given just one record, and returns that.
+    """
     if method in ("mean", "sum"):
         return _Total(averaged=method == "mean")
     return _Extreme(np.fmin if method == "min" else np.fmax)
 
 
 class _Extreme:
+    """Keeps the least or the greatest value of each cell."""
+
     def __init__(self, choose: np.ufunc) -> None:
         self._choose = choose
         self._kept: list[Map] = []
@@ -87,6 +94,8 @@ class _Total:
 
 
 class _PackedTotal:
+    """The sum of records that share their packing and their weight, in the integers that they are stored as."""
+
     def __init__(self, first: StoredMap, weight: float) -> None:
         self.packing = self._packing_of(first, weight)
         self.total = np.zeros(first.values.shape, np.int32)

@@ -133,7 +133,7 @@ class Cells:
 
     @property
     def areas(self) -> Floats:
-        """Of each cell on the unit sphere: (latitude, longitude)."""
+        """The area of each cell on the unit sphere, as (latitude, longitude)."""
         heights = np.sin(np.radians(self.latitude.upper)) - np.sin(np.radians(self.latitude.lower))
         return np.outer(heights, np.radians(self.longitude.upper - self.longitude.lower))
 

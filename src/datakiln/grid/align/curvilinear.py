@@ -26,9 +26,10 @@ NEWTON_STEPS = 8
 
 
 def curvilinear_weights(latitudes: Floats, longitudes: Floats, spacing: float, target: Cells) -> Weights:
-    """`latitudes` and `longitudes` are the corners around each cell, (rows, columns, 4); NaN leaves a cell out.
+    """Return the weights that bring a curvilinear grid's maps onto `target`.
 
-    `spacing` is the usual side of a cell, in degrees.
+    `latitudes` and `longitudes` are the corners around each cell, as (rows, columns, 4), in degrees. NaN leaves a cell
+    out. `spacing` is the usual side of a cell, in degrees.
     """
     pair = _GridPair(latitudes, longitudes, spacing, target)
     return Weights(
@@ -54,6 +55,7 @@ class _GridPair:
 
     @cached_property
     def area_shares(self) -> Any:
+        """The share of each target cell's area that each source cell covers."""
         pieces = [self._binned(cells) for cells in _runs(self._placed, POINTS_AT_ONCE // self._side**2)]
         areas, targets, sources = map(np.concatenate, zip(*pieces, strict=True))
         binned, true_areas = np.bincount(targets, areas, self._size[0]), self._target.areas.ravel()
@@ -66,7 +68,7 @@ class _GridPair:
 
     @cached_property
     def bilinear(self) -> Any:
-        """Among the centres around a target, or all on the cell that holds it where those do not surround it."""
+        """The weights of the four centres around each target, or of the cell that holds it where none surround it."""
         targets = np.flatnonzero(self._holders >= 0)
         cells, weights = np.repeat(self._holders[targets, None], 4, axis=1), np.full((len(targets), 4), 0.25)
         for run in _runs(np.arange(len(targets)), POINTS_AT_ONCE // 4):

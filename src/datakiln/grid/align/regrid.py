@@ -56,6 +56,7 @@ def default_method(source_spacing: tuple[float, float], target: Cells) -> Regrid
 
 
 def rectilinear_weights(source: Cells, target: Cells) -> Weights:
+    """Return the weights that bring maps from one rectilinear grid onto another."""
     latitudes, longitudes = (source.latitude, target.latitude), (source.longitude, target.longitude)
     rows, columns = _Bracket.of(*latitudes), _Bracket.of(*longitudes)
     return Weights(

@@ -13,7 +13,6 @@ from datakiln.grid.timeline import DAY, Integers, Timeline
 
 # A bound within this share of a record's or a step's length from the step's edge, such as 23:59:59, is on that edge.
 BOUND_TOLERANCE = 0.01
-MOST_STEPS_PER_RECORD = 5 * MAX_STEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +57,7 @@ def by_middle(times: Intervals, timeline: Timeline) -> Assignment:
 
 
 def by_middle_and_span(times: Intervals, timeline: Timeline) -> Assignment:
-    """As `by_middle`; besides, a step that gets no record takes the nearest one whose bounds span all of it."""
+    """Put each record in the step of its middle. A step that gets none takes the nearest that spans all of it."""
     own = by_middle(times, timeline)
     if times.bounds is None:
         return own
@@ -106,7 +105,7 @@ def _overlaps(bounds: Integers, timeline: Timeline) -> tuple[Integers, NDArray[n
     start, end = _snapped(bounds, timeline).T
     first = timeline.steps_at(start)
     counts = timeline.steps_at(end - 1) - first + 1
-    if counts.max() > MOST_STEPS_PER_RECORD:
+    if counts.max() > MAX_STEPS:
         raise DataError(
             f"the time bounds of one record span {counts.max():,} steps.\n"
             "Correct them, or set `time: static` if the record holds for all time."

@@ -18,8 +18,8 @@ from datakiln.grid.settings import GridSettings
 from datakiln.grid.stages.index import patch_layout
 from datakiln.grid.stages.load.plan import plan_loads
 from datakiln.grid.stages.maps.catalog import BlockCatalog
-from datakiln.grid.stages.maps.cells import held_out_cells
 from datakiln.grid.stages.maps.checks import check_layout_against, checked_channels
+from datakiln.grid.stages.maps.holdout import held_out_cells
 from datakiln.grid.stages.options import BlockCubeOptions, BlockInput, CubeOptions, NormalizerOptions, ReportDetails
 from datakiln.grid.stages.span import SourceExtent
 

@@ -34,6 +34,7 @@ class NormalizerTraits:
 
 
 def normalizer_traits(dataset: Dataset[GridSettings]) -> NormalizerTraits:
+    """Return the traits of the normalizer that the dataset fits, or of the saved one that it names."""
     settings = dataset.settings
     if settings.normalizer is None:
         return _of_settings(settings)

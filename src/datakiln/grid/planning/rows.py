@@ -75,7 +75,7 @@ def _fit_cost(work: Workload) -> Cost:
 
 
 def _cube_cost(work: Workload) -> Cost:
-    """Each thread holds one parallel twice: as rows, and in order."""
+    """Estimate a cube's cost. Each thread holds all steps of one latitude twice: as rows, and in order."""
     scanned = _scanned_sizes(work)
     size = 4 * scanned["cells"] * (scanned["columns"] + 3)
     return Cost.of(memory=2e8 + 3 * work.threads * size / scanned["latitudes"], traffic=2 * work.size + 3 * size)

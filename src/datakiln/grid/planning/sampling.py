@@ -5,10 +5,12 @@ from datakiln.grid.stages.options import IndexOptions, SpanOptions
 
 
 def span_options(settings: GridSettings, split: str) -> SpanOptions:
+    """Return what decides the steps of a split's cube."""
     return SpanOptions(settings.splits[split], settings.window, min(settings.leads, default=0))
 
 
 def index_options(settings: GridSettings, split: str) -> IndexOptions:
+    """Return what decides a split's patches. A default that is spelled out gives the same options, and so one key."""
     patch = (settings.patch, settings.patch) if isinstance(settings.patch, int) else settings.patch
     is_default_stride = patch != "whole" and all(settings.stride == max(1, side // 2) for side in patch)
     return IndexOptions(

@@ -1,4 +1,4 @@
-"""Training samples."""
+"""`PatchDataset`: the training samples of one split, read from a result folder."""
 
 import operator
 import os
@@ -88,6 +88,7 @@ class SplitDescription:
 
 
 def description_of(dataset: PatchDataset) -> SplitDescription:
+    """Return what `Stitcher` needs to know of a dataset. It is no method, so that it is not public."""
     needs_maps = not set(dataset._fit.anomalies).isdisjoint(dataset._fit.targets)
     maps = dataset._files[NORMALIZER_MAPS_FILE].open(NormalizerMaps.load) if needs_maps else NormalizerMaps()
     return SplitDescription(dataset._meta, dataset._cutter.shape, dataset._fit, maps)

@@ -97,7 +97,7 @@ def write_index(cube: Path, options: IndexOptions, split: str, out: Path) -> Non
 
 
 def _starts_along(size: int, patch: int, stride: int) -> Integers:
-    """The last patch touches the edge, even where the stride would stop short of it."""
+    """Return where patches start along an axis. The last touches the edge, even where the stride stops short."""
     return np.append(np.arange(0, size - patch, stride), size - patch)
 
 
@@ -115,10 +115,10 @@ def _window_ends(span: dict[str, Any], options: IndexOptions, split: str) -> Int
     if not len(ends):
         unit = Timeline(span["time_step"].item()).unit
         ending = f"and labels up to {max(leads)} later within" if options.leads else "that end in"
+        settings = "`window` or `lead`" if options.leads else "`window`"
         raise DataError(
             f"`{split}` has no {options.window} {unit}s in a row {ending} its dates. It runs from {span['times'][0]} "
-            f"to {span['times'][-1]}.\nShorten `window`{' or `lead`' * bool(options.leads)}, give it more dates, or "
-            "correct `time_step`."
+            f"to {span['times'][-1]}.\nShorten {settings}, give it more dates, or correct `time_step`."
         )
     return ends
 

@@ -14,11 +14,15 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class ConvertOptions:
+    """What converting tables to Arrow needs: the `coordinates` setting."""
+
     coordinates: dict[str, str]
 
 
 @dataclass(frozen=True)
 class ScanOptions:
+    """What decides the axes that the scan finds."""
+
     coordinates: dict[str, str]
     time_step: TimeStep
     as_found: bool = False
@@ -61,6 +65,8 @@ class ChannelOptions:
 
 @dataclass(frozen=True)
 class FitOptions:
+    """The settings of a new fit. `dates` are those that it sees."""
+
     dates: Dates
     channels: ChannelOptions
     scaler: Scaler
@@ -84,6 +90,8 @@ class SavedFitOptions:
 
 @dataclass(frozen=True)
 class NormalizerOptions:
+    """The options of the fit stage: whether it fits anew or takes over a saved fit, and what it reads."""
+
     fit: FitOptions | SavedFitOptions
     source: RowInput | BlockInput
 
@@ -100,12 +108,16 @@ class SpanOptions:
 
 @dataclass(frozen=True)
 class RowCubeOptions:
+    """A cube that is made from the rows of tables."""
+
     source: RowInput
     span: SpanOptions
 
 
 @dataclass(frozen=True)
 class BlockCubeOptions:
+    """A cube that is made from blocks."""
+
     source: BlockInput
     first_label: int
     """The position in the cube of the first step that can be a label."""
@@ -114,11 +126,15 @@ class BlockCubeOptions:
 
 @dataclass(frozen=True)
 class CubeOptions:
+    """The options of the cube stage."""
+
     cube: RowCubeOptions | BlockCubeOptions
 
 
 @dataclass(frozen=True)
 class IndexOptions:
+    """The settings that decide which patches a split has."""
+
     window: int
     patch: tuple[int, int] | None
     """Rows and columns; None for whole maps."""

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from datakiln.core.errors import warn
 from datakiln.grid.sources.names import folded
 from datakiln.grid.sources.tables.table import TableFile
-from datakiln.grid.stages.load.blocks import steps_text
 from datakiln.grid.stages.scan.grid import GridTable
+from datakiln.grid.timeline import steps_text
 
 
 def gaps_of(grid: GridTable, steps: range, channels: Sequence[str], split: str) -> NDArray[np.bool_]:

@@ -23,6 +23,8 @@ from datakiln.grid.scaling import NormalizerMaps, normalized
 from datakiln.grid.stages.coordinates import coordinate_values
 from datakiln.grid.stages.cube.files import coverage_shape, cube_header, write_span
 from datakiln.grid.stages.cube.findings import CubeFindings, fill_with_zeros
+from datakiln.grid.stages.cube.gaps import gaps_in_blocks
+from datakiln.grid.stages.load.findings import warn_of_findings
 from datakiln.grid.stages.maps.reader import ChannelReader, Tile
 from datakiln.grid.stages.options import BlockCubeOptions
 from datakiln.grid.stages.span import Span
@@ -40,7 +42,8 @@ def write_cube_from_blocks(
     reader = ChannelReader(inputs, options.source, fit, maps.land)
     check_size(len(fit.latitude), len(fit.longitude), len(reader.steps), len(fit.channels))
     maker = _TileMaker(reader, fit, maps, labels_held_out=split != "train")
-    gaps = reader.blocks.gaps(reader.steps, maker.used, maker.used_only_by_targets, split)
+    warn_of_findings(reader.blocks.findings())
+    gaps = gaps_in_blocks(reader.blocks, reader.steps, maker.used, maker.used_only_by_targets, split)
     findings, ever_observed = CubeFindings(fit), np.zeros(reader.holdout.shape, bool)
     with (out / CUBE_FILE).open("wb", buffering=0) as cube, (out / COVERAGE_FILE).open("wb") as coverage:
         writer = _TileWriter(cube.fileno(), coverage.fileno(), fit, reader.steps, options.is_time_first)

@@ -30,6 +30,8 @@ class Catalog(Protocol):
 
 @dataclass(frozen=True)
 class ChosenChannels:
+    """The channels of a cube, and what is done to each."""
+
     names: tuple[str, ...]
     """All of the cube's channels, with the targets last."""
     normalized: tuple[str, ...]
@@ -63,7 +65,7 @@ def choose_channels(catalog: Catalog, options: ChannelOptions) -> ChosenChannels
     if options.norm_columns is not None:
         normalized = {channel_named("norm_columns", name) for name in options.norm_columns}
     transform = {channel_named("transform", name): how for name, how in options.transform}
-    for name in (name for name in transform if name in coordinates):
+    if name := next((name for name in transform if name in coordinates), None):
         raise DataError(f"`transform` names `{name}`, which is a coordinate.\nRemove it, or make a `derived` channel.")
     return ChosenChannels(names, tuple(name for name in names if name in normalized), transform)
 

@@ -19,6 +19,8 @@ CHUNK_VALUES = 1 << 18
 
 @dataclass(frozen=True)
 class ChannelStatistics:
+    """The number of a channel's values, and what a scaler subtracts from them and divides them by."""
+
     count: int
     center: float = math.nan
     spread: float = math.nan

@@ -13,7 +13,7 @@ depends on other periods, so it stays the same, byte for byte, when its source g
 
 import json
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,21 +21,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.core.errors import warn
-from datakiln.core.wording import counted
 from datakiln.grid.format import TimeStep
-from datakiln.grid.stages.load.findings import LoadFindings, warn_of_findings
+from datakiln.grid.stages.load.findings import LoadFindings
 from datakiln.grid.stages.load.options import Timing
 from datakiln.grid.timeline import Integers, Timeline
 
 UNDATED = "undated"
 OBSERVED_CELL = np.dtype([("place", "<i8"), ("value", "<f4")])
 """Points fill few cells, so only those are stored. `place` is the position in (row, latitude, longitude), ascending."""
-RUNS_NAMED = 4
 
 
 @dataclass(frozen=True)
 class LoadedChannel:
+    """What the fit and the cubes know of a channel that a load wrote."""
+
     name: str
     units: str
     """Empty if the source states none, or the channel is an expression."""
@@ -124,67 +123,9 @@ class Blocks:
             found[positions] = True
         return found
 
-    def gaps(self, steps: range, used: Collection[str], targets: Collection[str], split: str) -> NDArray[np.bool_]:
-        """Return which steps no window may touch, and warn of those and of what the loads noticed.
-
-        `used` are the loaded channels that the cube is made from, and `targets` those of them that are labels.
-        """
-        warn_of_findings(LoadFindings.read(path) for path in self._files if path.suffix == ".findings")
-        dated = [channel for channel in self.layout.channels if channel.timing in ("dated", "points")]
-        held = {channel.name: self.has_records(channel.name, steps) for channel in dated}
-        gaps = ~np.logical_or.reduce(list(held.values())) if held else np.zeros(len(steps), bool)
-        explained = np.zeros(len(steps), bool)
-        for source in dict.fromkeys(each.source for each in dated if each.timing == "dated" and each.name in used):
-            own = [channel for channel in dated if channel.source == source]
-            lacking = ~np.logical_or.reduce([held[channel.name] for channel in own])
-            only_labels = all(each.name in targets for each in own if each.name in used) and any(
-                each.source != source and each.timing == "dated" and not each.is_series and each.name in used
-                for each in dated
-            )
-            if lacking.any():
-                spared = own[0].optional or only_labels
-                self._warn_of_absence(source, steps, lacking, split, spared=spared)
-                gaps |= lacking & (not spared)
-                explained |= lacking & (not spared)
-            for channel in (each for each in own if each.name in used):
-                self._warn_of_partial_absence(channel, steps, ~held[channel.name] & ~lacking, split)
-        if (unexplained := gaps & ~explained).any():
-            warn(f"{split}: no source has {self._listed(steps, unexplained)}. No indexed window touches them.")
-        return gaps
-
-    def _warn_of_absence(
-        self, source: str, steps: range, lacking: NDArray[np.bool_], split: str, *, spared: bool
-    ) -> None:
-        absence = (
-            f"{split}: {f'`{source}`' if source else 'the source'} has no record for {self._listed(steps, lacking)}."
-        )
-        if spared:
-            warn(f"{absence} Its channels are missing there.")
-        elif not source:
-            warn(f"{absence} No indexed window touches them.")
-        else:
-            remedy = "Set `optional: true` on that source to keep them"
-            if 2 * lacking.sum() > len(steps):
-                remedy += f", or `time` if its records hold for longer: {self._longer_roles()}"
-            warn(f"{absence} No indexed window touches them. {remedy}.")
-
-    def _warn_of_partial_absence(
-        self, channel: LoadedChannel, steps: range, lacking: NDArray[np.bool_], split: str
-    ) -> None:
-        if lacking.any():
-            remedy = f" If it holds for longer, make it one of the `sources`, with {self._longer_roles()}."
-            warn(
-                f"{split}: no file has `{channel.name}` for {self._listed(steps, lacking)}. It is missing there."
-                + remedy * (2 * int(lacking.sum()) > len(steps))
-            )
-
-    def _longer_roles(self) -> str:
-        """List the values of a source's `time` that let a record hold for more than one of the dataset's steps."""
-        count = {"year": 1, "month": 2, "day": 3}.get(self.timeline.step, 4)
-        return " or ".join(f"`time: {role}`" for role in ("static", "yearly", "monthly", "daily")[:count])
-
-    def _listed(self, steps: range, chosen: NDArray[np.bool_]) -> str:
-        return steps_text(self.timeline, steps.start + np.flatnonzero(chosen))
+    def findings(self) -> list[LoadFindings]:
+        """Return what the loads noticed about the sources' values in the years of the period."""
+        return [LoadFindings.read(path) for path in self._files if path.suffix == ".findings"]
 
     def _rows(self, channel: str, steps: range) -> Iterator[tuple[Path, NDArray[np.intp], Integers]]:
         """Yield each block's array that holds some of the steps, their positions in `steps`, and their rows in it."""
@@ -216,10 +157,3 @@ def block_prefixes(timeline: Timeline, period: range) -> list[str]:
     """Return what the names of the blocks that cover a range of steps begin with."""
     first, last = timeline.dates_of([period[0], period[-1]])["year"].tolist()
     return [UNDATED, *(f"{year:04}" for year in range(first, last + 1))]
-
-
-def steps_text(timeline: Timeline, steps: Integers) -> str:
-    """Count and list ascending steps, as in "14 months (2001-03, 2004-01 to 2005-01)"."""
-    runs = np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)
-    named = [" to ".join(dict.fromkeys(timeline.texts([run[0], run[-1]]))) for run in runs[:RUNS_NAMED]]
-    return f"{counted(len(steps), timeline.unit)} ({', '.join(named)}{', ...' * (len(runs) > RUNS_NAMED)})"

@@ -14,6 +14,8 @@ from datakiln.grid.sources.sentinels import SentinelDetector
 
 @dataclass
 class LoadFindings:
+    """Counts what was odd or left out in one period of one source."""
+
     source: str
     period: str
     values: dict[str, SentinelDetector] = field(default_factory=lambda: defaultdict(SentinelDetector))
@@ -49,8 +51,9 @@ class LoadFindings:
         self.points_outside_grid += other.points_outside_grid
 
     def messages(self) -> list[str]:
+        """Return a warning's text for each thing that was noticed."""
         messages = [message for name, each in self.values.items() for message in each.warnings(name)]
-        ignore = "set `valid_range: false` on the source" + ", under `sources`" * (not self.source)
+        ignore = "set `valid_range: false` on the source" + ("" if self.source else ", under `sources`")
         # Files that are packed each in their own way have limits of their own, so the widest are named.
         for name in dict.fromkeys(name for name, _, _ in +self.outside_valid_range):
             own = {limits: count for limits, count in self.outside_valid_range.items() if limits[0] == name}
@@ -74,6 +77,8 @@ def warn_of_findings(findings: Iterable[LoadFindings]) -> None:
         for each in group:
             total.add(each)
         periods = sorted(each.period for each in group)
-        place = [f"`{source}`"] * bool(source) + [" to ".join(dict.fromkeys([periods[0], periods[-1]]))] * is_dated
+        place = [f"`{source}`"] if source else []
+        if is_dated:
+            place.append(" to ".join(dict.fromkeys([periods[0], periods[-1]])))
         for message in total.messages():
             warn(f"{', '.join(place)}: {message}" if place else message)

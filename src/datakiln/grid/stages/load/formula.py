@@ -15,7 +15,7 @@ from datakiln.grid.stages.load.options import ChannelRecipe, SourceRecipe
 
 
 class ChannelFormula:
-    """Works on maps and on lists of points alike. A channel that is one variable stays packed."""
+    """Works out one channel, on maps and on lists of points alike. A channel that is one variable stays packed."""
 
     def __init__(self, channel: ChannelRecipe, source: SourceRecipe) -> None:
         self._name, self._expression = channel.name, Expression(channel.expression)
@@ -24,7 +24,10 @@ class ChannelFormula:
             self._missing_values = np.array(source.missing_values, np.float32)
 
     def apply(self, operands: Mapping[str, StoredMap], findings: LoadFindings) -> StoredMap:
-        """`operands` are by name, and broadcast against each other. What looks odd in them is added to `findings`."""
+        """Return the channel's record, from those of its variables, which broadcast against each other.
+
+        What looks odd in them, such as a likely sentinel, is added to `findings`.
+        """
         operands = {name: self._without_missing_values(each) for name, each in operands.items()}
         if self._where:
             kept = np.abs(self._where.evaluate(_physical(operands, self._where))) > 0
@@ -41,7 +44,7 @@ class ChannelFormula:
         return StoredMap(values, np.abs(values) <= FLOAT32_MAX, unpacked_type=np.float64)
 
     def _without_missing_values(self, record: StoredMap) -> StoredMap:
-        """They are compared in float32, since -1e34 is another number after it has been through that."""
+        """Leave out the `missing_values`. They are compared in float32, where -1e34 is not quite -1e34."""
         if not len(self._missing_values) or _is_text(record):
             return record
         with np.errstate(over="ignore"):

@@ -26,7 +26,7 @@ class _OpenFile:
 
 
 class OpenFiles:
-    """As many files are open at once as one record of a channel can need, however many the part has."""
+    """Reads records from a part's files, of which only as many are open as one record of a channel can need."""
 
     def __init__(self, paths: Sequence[Path], options: LoadOptions, scratch: Path) -> None:
         recipe = options.recipe

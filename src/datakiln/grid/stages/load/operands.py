@@ -10,6 +10,8 @@ from datakiln.grid.stages.load.options import Operand
 
 
 class LocatedOperand(NamedTuple):
+    """Where one file holds a variable at the chosen levels."""
+
     group: int
     """The position of its group in `FileContents.groups`."""
     layer: Layer

@@ -81,8 +81,11 @@ class Schedule:
 
 @dataclass(frozen=True)
 class LoadOptions:
+    """The work of one load job."""
+
     recipe: SourceRecipe
     periods: tuple[str, ...]
+    """The years or months that it covers, or `undated`."""
     schedules: tuple[Schedule, ...] = ()
     """Empty for points, which are placed one by one."""
     file_times: tuple[int | None, ...] = ()

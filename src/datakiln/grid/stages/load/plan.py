@@ -22,7 +22,7 @@ from datakiln.grid.sources.settings import SourceSettings
 from datakiln.grid.stages.load.blocks import UNDATED, block_prefixes
 from datakiln.grid.stages.load.options import CELLS_AT_ONCE, FileSet, LoadOptions
 from datakiln.grid.stages.load.planning.cache import read_cached, write_cached
-from datakiln.grid.stages.load.planning.listing import ListedFile, list_files, naming_source
+from datakiln.grid.stages.load.planning.listing import ListedFile, files_text, list_files, naming_source
 from datakiln.grid.stages.load.planning.loads import LoadRequest, PlannedLoads, PlannedPart, PlannedSource
 
 RESOLVER_MODULE = "datakiln.grid.stages.load.planning.resolve"
@@ -71,8 +71,7 @@ def plan_loads(
     planned = _cached_or_resolved(dataset, request, files)
     if dataset.settings.sources:
         return LoadPlan(planned, "the dataset")
-    others = len(files[""]) - 1
-    return LoadPlan(planned, files[""][0].path + (f" (with {others:,} more files)" if others else ""))
+    return LoadPlan(planned, files_text(files[""][0].path, len(files[""])))
 
 
 @dataclass(frozen=True)
@@ -172,7 +171,7 @@ def _file_set(name: str, paths: Sequence[str]) -> FileSet:
 
 
 def _sources_by_file(paths: Sequence[str]) -> dict[str, Source]:
-    """Under `source`, the manifest lists each file by itself."""
+    """Return a source for each path, since under `source` the manifest lists each file by itself."""
     distinct = list(dict.fromkeys(paths))
     names = _file_set("", [path.rstrip("/") for path in distinct]).files
     return {
@@ -182,7 +181,7 @@ def _sources_by_file(paths: Sequence[str]) -> dict[str, Source]:
 
 
 def _load_cost(source: PlannedSource, work: Workload) -> Cost:
-    """A job holds the sums of some channels, the copies that regridding one map takes, and a reader's buffers."""
+    """Estimate a load's cost. It holds the sums of some channels, the copies for regridding, and a reader's buffers."""
     held = min(source.cells * len(source.recipe.channels), max(source.cells, CELLS_AT_ONCE))
     reader = 2e8 if set(source.formats) <= set(ARRAY_FORMATS) and not source.recipe.points else 6e8
     return Cost.of(memory=reader + 30 * held + 100 * source.cells, traffic=10 * work.size)

@@ -46,7 +46,7 @@ class _PointLoader:
         self._method = self._recipe.aggregate or "mean"
 
     def add_file(self, file: SourceFile, file_time: int | None, progress: Progress) -> None:
-        """`file_time` is the time of all its points, if its name gives that."""
+        """Bin the points of one file. `file_time` is the time of all of them, in seconds, if its name gives that."""
         channels: dict[int, dict[str, Layer]] = {}
         for number, channel in enumerate(self._recipe.channels):
             found = {operand.name: locate(file.contents, operand) for operand in channel.operands}

@@ -19,6 +19,8 @@ EXPRESSION_COORDINATES = ("year", "month", "day", "hour", "day_of_year", "latitu
 
 @dataclass(frozen=True)
 class DerivedChannel:
+    """One entry of the setting `derived`, with its names resolved."""
+
     expression: "Expression"
     arguments: dict[str, str]
     """For each name in the expression, the channel or coordinate that it stands for; itself if there is none."""

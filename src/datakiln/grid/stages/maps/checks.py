@@ -1,14 +1,15 @@
 """Checks of a config against the channels and the grid of the blocks, which need no data."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from datakiln.core.errors import DataError, did_you_mean, warn
+from datakiln.grid.align.axes import saved_axis
 from datakiln.grid.format import Transform
 from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.sources.names import find_name
 from datakiln.grid.stages.load.blocks import BlockLayout
 from datakiln.grid.stages.maps.catalog import EXPRESSION_COORDINATES, BlockCatalog
-from datakiln.grid.stages.maps.cells import positions_on_saved_axis
 from datakiln.grid.stages.options import ChannelOptions, SavedFitOptions
 
 
@@ -30,8 +31,8 @@ def checked_channels(
 
 def check_layout_against(layout: BlockLayout, saved: Fit, options: SavedFitOptions) -> None:
     """Check that new data lies on the saved axes, and has every input that the model was trained on."""
-    positions_on_saved_axis("latitude", layout.latitude, saved.latitude)
-    positions_on_saved_axis("longitude", layout.longitude, saved.longitude)
+    saved_axis("latitude", layout.latitude, saved.latitude)
+    saved_axis("longitude", layout.longitude, saved.longitude)
     catalog = BlockCatalog(layout, saved.derived, options.coordinates)
     for channel in (name for name in saved.measured if name not in saved.targets):
         for name in catalog.unknown_in(channel):
@@ -62,8 +63,11 @@ def _check_mask(catalog: BlockCatalog, mask: str) -> None:
 
 
 def _check_for_leaks(catalog: BlockCatalog, channels: Sequence[str], targets: Sequence[str], is_forecast: bool) -> None:
-    for channel in () if is_forecast else channels[: -len(targets)]:
-        for target in (name for name in targets if (catalog.identify(name) or name) in catalog.ingredients(channel)):
+    """Refuse an input that is derived from a target, unless the labels lie later than all inputs."""
+    if is_forecast:
+        return
+    for channel, target in itertools.product(channels[: -len(targets)], targets):
+        if (catalog.identify(target) or target) in catalog.ingredients(channel):
             raise DataError(
                 f"`derived.{channel}` depends on the target `{target}`, so it would put the label in the input.\n"
                 "Remove it, or set `lead` to forecast a later step."
@@ -71,7 +75,7 @@ def _check_for_leaks(catalog: BlockCatalog, channels: Sequence[str], targets: Se
 
 
 def _check_held_out_targets(targets: Sequence[str], transform: Mapping[str, Transform]) -> None:
-    for target in (name for name in targets if transform.get(name) == "anomaly"):
+    if target := next((name for name in targets if transform.get(name) == "anomaly"), None):
         raise DataError(
             f"the target `{target}` cannot be an `anomaly` with `holdout`: the climatology of the held-out cells would "
             "need their values.\nRemove either."

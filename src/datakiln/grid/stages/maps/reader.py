@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from datakiln.grid.align.axes import saved_axis
 from datakiln.grid.normalizer_file import Fit
 from datakiln.grid.scaling import NormalizerMaps, climatology_slots
 from datakiln.grid.stages.load.blocks import Blocks
 from datakiln.grid.stages.maps.catalog import BlockCatalog
-from datakiln.grid.stages.maps.cells import held_out_cells, positions_on_saved_axis
+from datakiln.grid.stages.maps.holdout import held_out_cells
 from datakiln.grid.stages.options import BlockInput
 from datakiln.grid.timeline import Integers
 
@@ -32,8 +33,9 @@ class ChannelReader:
         self.latitude, self.longitude = np.array(fit.latitude), np.array(fit.longitude)
         self.holdout = held_out_cells(source.holdout, fit.latitude, fit.longitude)
         self._is_on_fit_axes = (layout.latitude, layout.longitude) == (fit.latitude, fit.longitude)
-        self._rows = positions_on_saved_axis("latitude", layout.latitude, fit.latitude)
-        self._columns = positions_on_saved_axis("longitude", layout.longitude, fit.longitude)
+        # Where the blocks' rows and columns lie on the axes of the fit.
+        self._rows = saved_axis("latitude", layout.latitude, fit.latitude).positions(np.array(layout.latitude))
+        self._columns = saved_axis("longitude", layout.longitude, fit.longitude).positions(np.array(layout.longitude))
 
     def tile(self, steps: range, latitudes: slice) -> "Tile":
         """Return some steps of a band of latitudes, with all longitudes."""

@@ -1,7 +1,5 @@
 """Checks that a table's coordinates make one grid, and the one that was meant."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from datakiln.core.errors import DataError, prefixed, warn
@@ -23,7 +21,8 @@ def check_for_stray_years(times: Tally, timeline: Timeline) -> None:
     reach = max(np.ptp(usual), len(timeline.period(2000, 2001)))
     strays = np.flatnonzero((times.values < usual[0] - reach) | (times.values > usual[-1] + reach))
     could_be_real = (times.values < usual[0]) & (times.values >= timeline.period(FIRST_YEAR_OF_RECORDS, 9999).start)
-    for stray in [*strays[~could_be_real[strays]], *strays][:1]:
+    if len(strays):
+        stray = strays[np.argmin(could_be_real[strays])]  # The first that is an error, if any is.
         when, first, last = timeline.texts([times.values[stray], usual[0], usual[-1]])
         problem = f"{when} is in only {counted(times.counts[stray], 'row')}, far from the others ({first} to {last})."
         if not could_be_real[stray]:
@@ -31,21 +30,6 @@ def check_for_stray_years(times: Tally, timeline: Timeline) -> None:
                 f"{problem}\nCorrect the year, or remove the row. If it is right, list the file under `sources`."
             )
         warn(f"{problem} Such rows are kept: correct the year if it is mistyped.")
-
-
-def saved_axis(role: str, found: Tally, saved: Sequence[float]) -> Axis:
-    """Return a saved normalizer's axis, after checking that each coordinate that was found lies on it."""
-    axis = Axis(np.array(saved))
-    if role == "longitude" and (found.values[0] < saved[0] - SNAP or found.values[-1] > saved[-1] + SNAP):
-        axis = Axis(axis.values, wraps=True)
-    # Meridians that the fit's source lacked were filled in, and lie only near their true place.
-    reach = max(4 * SNAP, 0.02 * np.diff(axis.values).min()) if len(axis) > 1 else 4 * SNAP
-    for off in found.values[np.abs(axis.values[axis.positions(found.values)] - axis.aligned(found.values)) > reach]:
-        raise DataError(
-            f"{role} {off:g} is off the axis of the saved normalizer ({axis.text()}).\n"
-            "Cut the new data to that region, or regrid it: set `grid` to that of the dataset that was fitted."
-        )
-    return axis
 
 
 def check_one_grid(tallies: dict[TableFile, dict[str, Tally]]) -> None:

@@ -11,7 +11,7 @@ from datakiln.core.errors import prefixed, warn
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
-from datakiln.grid.align.axes import SNAP, Axis
+from datakiln.grid.align.axes import SNAP, Axis, saved_axis
 from datakiln.grid.format import check_size
 from datakiln.grid.sources.names import PLACES
 from datakiln.grid.sources.snapping import Tally, check_for_slips, completed
@@ -26,7 +26,6 @@ from datakiln.grid.stages.scan.plausibility import (
     check_for_stray_years,
     check_not_scattered,
     check_one_grid,
-    saved_axis,
 )
 from datakiln.grid.stages.scan.zones import warn_of_a_lost_zone
 from datakiln.grid.timeline import Timeline
@@ -62,7 +61,7 @@ def scan_table(table: SourceTable, options: ScanOptions, *, threads: int) -> Gri
     with prefixed(table.name):
         check_for_stray_years(found["time"], timeline)
         if options.saved_axes:
-            latitude, longitude = map(saved_axis, PLACES, (found[role] for role in PLACES), options.saved_axes)
+            latitude, longitude = map(saved_axis, PLACES, (found[role].values for role in PLACES), options.saved_axes)
             return GridTable(table, latitude, longitude, timeline, contents)
 
     wraps = not options.as_found and _in_both_conventions(found["longitude"])

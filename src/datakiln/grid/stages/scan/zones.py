@@ -8,9 +8,8 @@ from datakiln.core.errors import DataError, warn
 from datakiln.grid.sources.tables.rows import NO_STEP
 from datakiln.grid.sources.tables.table import SourceTable, TableFile
 from datakiln.grid.stages.scan.grid import FileSteps
-from datakiln.grid.timeline import DAY, HOUR, Timeline, moment_text
+from datakiln.grid.timeline import DAY, HOUR, LARGEST_ZONE_OFFSET, Timeline, moment_text
 
-LARGEST_ZONE_OFFSET = 14 * HOUR
 LARGEST_OFFSET_IN_A_DAY = 11 * HOUR
 """Daily data is often stamped at noon, which is no sign of a lost zone."""
 ZONE_UNIT = 15 * 60

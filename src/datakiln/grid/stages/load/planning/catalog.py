@@ -37,6 +37,8 @@ class FileKind:
 
 
 class CatalogFile(NamedTuple):
+    """One file of a source, with what it holds."""
+
     path: str
     date: dict[str, int]
     """As `ListedFile.date`."""
@@ -55,6 +57,8 @@ class _CachedDescription(NamedTuple):
 
 @dataclass
 class _Cached:
+    """The content of the cache file. `key` stands for the options and the code that the files were read with."""
+
     key: str
     kinds: list[FileKind]
     entries: dict[str, _CachedDescription]
@@ -104,7 +108,7 @@ def _restricted_to(known: _Cached, files: Sequence[ListedFile]) -> _Cached:
 
 
 def _described(files: Sequence[ListedFile], options: ReadOptions, scratch: Path) -> Iterator[_Described]:
-    """Many files are shared among processes, as NetCDF's library does not run in parallel threads."""
+    """Describe each file. Many are shared among processes, as NetCDF's library does not run in parallel threads."""
     paths, describe = [file.path for file in files], partial(_describe_all, options=options, scratch=scratch)
     # The first file imports the libraries, which the processes then inherit.
     yield from describe(paths[:1])

@@ -22,6 +22,8 @@ Level = float | str
 
 @dataclass(frozen=True)
 class SourceChannel:
+    """A channel that a source offers, once its expression and its levels have been checked against the files."""
+
     name: str
     expression: Expression
     operands: tuple[Operand, ...]
@@ -135,7 +137,7 @@ def _operand(source: CatalogedSource, name: str, variables: Sequence[Variable], 
 
 
 def _matching_level(dimension: str, wanted: Level, values: Sequence[Level]) -> Level:
-    """Integers and text must be equal. Other numbers need only be near, as a depth of 0.494025 is to 0.5."""
+    """Return the level that is meant. Integers and text must be equal, and others near, as 0.494025 is to 0.5."""
     for value in values:
         if _spelled(value).casefold() == _spelled(wanted).casefold():
             return value
@@ -153,7 +155,7 @@ def _matching_level(dimension: str, wanted: Level, values: Sequence[Level]) -> L
 
 
 def _warn_of_mixed_units(source: CatalogedSource, channel: str, variable: str) -> None:
-    """It is no error, since `K` and `kelvin` are one unit."""
+    """Warn if the files state different units. It is no error, since `K` and `kelvin` are one unit."""
     stated: dict[str, str] = {}
     for file in source.unlike_files:
         if (found := find_variable(file.kind.contents, variable)) and (unit := found[1].units.strip()):
@@ -168,4 +170,4 @@ def _spelled(level: Level) -> str:
 
 def _listed(values: Sequence[Level]) -> str:
     named = (f"{value:.6g}" if isinstance(value, float) else str(value) for value in values[:MOST_LEVELS_NAMED])
-    return ", ".join(named) + ", ..." * (len(values) > MOST_LEVELS_NAMED)
+    return ", ".join(named) + (", ..." if len(values) > MOST_LEVELS_NAMED else "")

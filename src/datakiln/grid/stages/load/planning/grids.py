@@ -141,9 +141,9 @@ def _cropped(grid: RectilinearGrid, choice: GridChoice) -> RectilinearGrid:
             "Correct the ranges of `grid`."
         )
     longitude = cells.longitude
-    if (longitude.lower[1:] - longitude.upper[:-1] > 2 * whole.longitude.spacing).any() and (
-        np.diff(whole.longitude.centres[whole.longitude.positions_of(longitude.centres)]) < 0
-    ).any():
+    has_a_gap = (longitude.lower[1:] - longitude.upper[:-1] > 2 * whole.longitude.spacing).any()
+    is_reordered = (np.diff(whole.longitude.centres[whole.longitude.positions_of(longitude.centres)]) < 0).any()
+    if has_a_gap and is_reordered:
         west, east = whole.longitude.lower.min(), whole.longitude.upper.max()
         raise DataError(
             f"`grid.longitude` cuts the region of `{choice.like}` in two, so cells that are far apart would be "
@@ -166,7 +166,7 @@ def _grid_of(name: str, sources: Mapping[CatalogedSource, Sequence[SourceGrid]])
 
 
 def _warn_of_odd_axes(grid: RectilinearGrid, source: CatalogedSource) -> None:
-    """`source` keeps the axis that its files' longitudes give, even where that cuts a region in two."""
+    """Warn of latitudes past a pole, and of a region that the axis cuts in two, which `source` keeps as it is."""
     if max(map(abs, grid.latitude)) > 90 + SNAP:
         warn(
             f"the latitudes run from {grid.latitude[0]:g} to {grid.latitude[-1]:g}. "

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.core.sources import missing_source
+from datakiln.core.wording import counted
 from datakiln.grid.stages.load.options import file_states
 
 _PLACEHOLDER = re.compile(r"\{(year|month|day|hour)\}", re.IGNORECASE)
@@ -18,6 +19,8 @@ _GLOB_PIECE = re.compile(r"\{(?:year|month|day|hour)\}|\*\*/|\*+|\?|\[!?\]?[^\]]
 
 
 class ListedFile(NamedTuple):
+    """A file or a Zarr store that a source's `path` matches."""
+
     path: str
     state: tuple[int, int, int]
     """Its size, modification time and inode; for a Zarr store, the sums of its files' sizes and times."""
@@ -43,13 +46,18 @@ def list_files(patterns: Path | Sequence[Path]) -> list[ListedFile]:
     return list(files.values())
 
 
+def files_text(first_path: str, count: int) -> str:
+    """Return what a message calls some files, such as "sst/2001.nc (with 3 more files)"."""
+    return f"{first_path} (with {counted(count - 1, 'more file')})" if count > 1 else first_path
+
+
 def naming_source(name: str) -> AbstractContextManager[None]:
     """Begin the message of an error with the source's name, if it has one."""
     return prefixed(f"source `{name}`") if name else nullcontext()
 
 
 def _matches(pattern: str) -> Iterator[tuple[str, dict[str, int]]]:
-    """A name that exists is taken as it is, even if it holds `[` or `{`."""
+    """Yield each matching path with the date in it. A name that exists is no pattern, even if it holds `[` or `{`."""
     if os.path.exists(pattern):
         yield pattern, {}
     elif not _PLACEHOLDER.search(pattern):
@@ -74,13 +82,14 @@ def _as_regex(pattern: str) -> re.Pattern[str]:
         if placeholder := _PLACEHOLDER.fullmatch(piece):
             part = placeholder[1].lower()
             # After a wildcard, the digits must begin here: `*{month}` is not to read 12 as a 1 and a 2.
-            regex += r"(?<!\d)" * (position > 0 and pieces[position - 1].startswith("*"))
+            if position > 0 and pieces[position - 1].startswith("*"):
+                regex += r"(?<!\d)"
             regex += f"(?P={part})" if part in seen else rf"(?P<{part}>\d{{{widths[part]}}})"
             seen.add(part)
         elif piece.startswith("[") and len(piece) > 2:
             negated = piece.startswith("[!")
             members = re.sub(r"[\\\[\]^&~|]", r"\\\g<0>", piece[1 + negated : -1])
-            regex += f"[{'^' * negated}{members}]"
+            regex += f"[^{members}]" if negated else f"[{members}]"
         else:
             regex += {"**/": "(?:.*?/)??", "?": "[^/]"}.get(piece, "[^/]*?" if "*" in piece else re.escape(piece))
     return re.compile(regex, re.ASCII | re.DOTALL)

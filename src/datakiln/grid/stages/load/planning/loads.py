@@ -29,6 +29,8 @@ class LoadRequest:
 
 @dataclass(frozen=True)
 class PlannedPart:
+    """One load job: its files, and which of their records go where."""
+
     periods: tuple[str, ...]
     """The years or months that it covers, in order, or `undated`."""
     files: tuple[str, ...]
@@ -38,6 +40,8 @@ class PlannedPart:
 
 @dataclass(frozen=True)
 class PlannedSource:
+    """One source's recipe, and the jobs among which it is divided."""
+
     recipe: SourceRecipe
     parts: tuple[PlannedPart, ...]
     coverage: tuple[tuple[int, int], ...]
@@ -49,6 +53,8 @@ class PlannedSource:
 
 @dataclass(frozen=True)
 class PlannedLoads:
+    """All loads of a dataset, and the grid, channels and steps of what they write."""
+
     layout: BlockLayout
     span: tuple[int, int]
     """The dataset's first step, and the one after its last."""

@@ -20,6 +20,8 @@ from datakiln.grid.timeline import Integers, Timeline
 
 @dataclass(frozen=True, eq=False)
 class PointTimes:
+    """When a source's points lie, and the parts that follow from that."""
+
     timing: Timing
     timeline: Timeline
     """That of the blocks."""
@@ -29,6 +31,7 @@ class PointTimes:
 
 
 def point_times(source: CatalogedSource, channels: Sequence[SourceChannel], step: TimeStep) -> PointTimes:
+    """Find the steps that have points, and divide the files into parts. `step` is the dataset's."""
     holdings = sorted({each.file: each for channel in channels for each in _whole_in_one_file(source, channel)}.items())
     named = {number: each.times.stamps[0] for number, each in holdings if each.times and _is_named(source, number)}
     if source.settings.time == "static" or not any(each.times for _, each in holdings):

@@ -7,10 +7,13 @@ from functools import cached_property
 from datakiln.core.errors import warn
 from datakiln.grid.sources.settings import SourceSettings
 from datakiln.grid.stages.load.planning.catalog import CatalogFile
+from datakiln.grid.stages.load.planning.listing import files_text
 
 
 @dataclass(frozen=True, eq=False)
 class CatalogedSource:
+    """A source's settings, and what each of its files holds."""
+
     name: str
     """Empty under the setting `source`."""
     settings: SourceSettings
@@ -26,9 +29,8 @@ class CatalogedSource:
 
     @property
     def files_text(self) -> str:
-        """Names the files in a message."""
-        others = len(self.files) - 1
-        return self.files[0].path + (f" (with {others:,} more file{'s' * (others > 1)})" if others else "")
+        """What a message calls the files: the first one, and how many more there are."""
+        return files_text(self.files[0].path, len(self.files))
 
     def advice(self, setting: str) -> str:
         """Return a phrase that tells how to give this source a setting, such as "aggregate: mean"."""

@@ -9,7 +9,13 @@ from datakiln.core.errors import DataError
 from datakiln.grid.align.schedule import Intervals
 from datakiln.grid.stages.load.planning.source import CatalogedSource
 from datakiln.grid.stages.load.planning.times.doubts import without_repeats
-from datakiln.grid.stages.load.planning.times.records import Holding, Records, dated_records, in_calendar
+from datakiln.grid.stages.load.planning.times.records import (
+    Holding,
+    Records,
+    dated_records,
+    files_and_positions,
+    in_calendar,
+)
 from datakiln.grid.timeline import DAY, Timeline
 
 CALENDAR_OF_LENGTH = {12: "noleap", 360: "360_day", 365: "noleap", 366: "all_leap"}
@@ -70,9 +76,8 @@ def _in_order(source: CatalogedSource, name: str, holdings: Sequence[Holding]) -
             f"{source.files_text} holds {sum(counts):,} undated records of `{name}`, and a climatology has 12 months "
             "or the 360, 365 or 366 days of a year.\nCorrect `time`, or the path."
         )
-    files = np.repeat([holding.file for holding in holdings], counts)
-    positions = [np.arange(count) * (not holding.repeats) for holding, count in zip(holdings, counts, strict=True)]
-    unordered = Records(files, np.concatenate(positions), Intervals(np.zeros(len(files), np.int64), None), "", "")
+    no_times = Intervals(np.zeros(sum(counts), np.int64), None)
+    unordered = Records(*files_and_positions(holdings, counts), no_times, calendar="", precision="")
     return _evenly(unordered.taken(np.argsort(cycle)))
 
 

@@ -11,10 +11,7 @@ from datakiln.grid.format import TimeStep
 from datakiln.grid.sources.files import ARRAY_FORMATS
 from datakiln.grid.stages.load.planning.source import CatalogedSource, sentence
 from datakiln.grid.stages.load.planning.times.records import Holding, Records
-from datakiln.grid.timeline import DAY, HOUR, Timeline, moment_text
-
-# No time zone is further ahead of UTC.
-LARGEST_ZONE_OFFSET = 14 * HOUR
+from datakiln.grid.timeline import DAY, HOUR, LARGEST_ZONE_OFFSET, Timeline, moment_text
 
 
 def without_repeats(source: CatalogedSource, name: str, records: Records, *, is_series: bool) -> Records:
@@ -60,13 +57,10 @@ def _without_equal_times(source: CatalogedSource, name: str, records: Records, *
     files = [source.files[number] for number in records.files[second - 1 : second + 1]]
     one, other = (file.path for file in files)
     if one != other:
-        are_tables = not is_series and all(file.kind.format not in ARRAY_FORMATS for file in files)
-        raise DataError(
-            f"{one} and {other} both hold `{name}` for {when}.\n"
-            f"Leave one out of the path, or {source.advice('overlap: last')} (or `first`) to say which file wins."
-            + f" If each table holds a part of the map, {source.advice('points: true')}."
-            * are_tables
-        )
+        remedy = f"Leave one out of the path, or {source.advice('overlap: last')} (or `first`) to say which file wins."
+        if not is_series and all(file.kind.format not in ARRAY_FORMATS for file in files):
+            remedy += f" If each table holds a part of the map, {source.advice('points: true')}."
+        raise DataError(f"{one} and {other} both hold `{name}` for {when}.\n{remedy}")
     if is_series:
         raise DataError(
             f"{one} has several values of `{name}` for {when}, and no latitude and longitude to tell them apart.\n"

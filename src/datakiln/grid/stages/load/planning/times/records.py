@@ -25,7 +25,7 @@ DATE_PARTS = ("year", "month", "day", "hour")
 
 
 class Holding(NamedTuple):
-    """A variable in one file."""
+    """One variable as one file holds it: on which places, and at which times."""
 
     file: int
     """A position in `CatalogedSource.files`."""
@@ -38,7 +38,7 @@ class Holding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Each array has one item for each record, in the order of `times`."""
+    """A variable's records in all files. Each array has one item for each record, in the order of `times`."""
 
     files: NDArray[np.intp]
     positions: NDArray[np.intp]
@@ -65,6 +65,7 @@ and that of the lead time. Operands with equal placements have the same records,
 
 
 def placement_of(source: CatalogedSource, operand: Operand) -> Placement:
+    """Find an operand in each kind of file, and check that it is of points just if the source is."""
     placement = []
     for file in source.unlike_files:
         if found := locate(file.kind.contents, operand):
@@ -120,16 +121,13 @@ def dated_records(source: CatalogedSource, name: str, holdings: Sequence[Holding
     # CESM begins a file of means with the initial state, as a record of no length.
     kept = is_mean | ~stated if is_mean.any() else np.ones(len(stamps), bool)
     if is_mean.any() and (np.abs(end - stamps) <= BOUND_TOLERANCE * (end - start))[is_mean].all():
-        shifted_too = " `shift` moves it further still: remove that if it was meant to do the same."
-        source.warn(
-            "the source stamps each interval with its end. Each is counted where its middle lies."
-            + shifted_too * (duration_seconds(source.settings.shift or "0s") < 0)
-        )
+        message = "the source stamps each interval with its end. Each is counted where its middle lies."
+        if duration_seconds(source.settings.shift or "0s") < 0:
+            message += " `shift` moves it further still: remove that if it was meant to do the same."
+        source.warn(message)
     bounds = np.stack([start, end], axis=1) if is_mean[kept].all() else None
-    positions = [np.arange(count) * (not holding.repeats) for holding, count in zip(holdings, counts, strict=True)]
     records = Records(
-        np.repeat([holding.file for holding in holdings], counts),
-        np.concatenate(positions),
+        *files_and_positions(holdings, counts),
         Intervals(np.where(is_mean, (start + end) // 2, stamps), bounds),
         calendar,
         min((each.precision for each in times), key=PRECISIONS.index),
@@ -139,8 +137,19 @@ def dated_records(source: CatalogedSource, name: str, holdings: Sequence[Holding
     return records.taken(kept).sorted()
 
 
+def files_and_positions(
+    holdings: Sequence[Holding], counts: Sequence[int]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the file of each record and its position there, where each holding has so many records."""
+    positions = [
+        np.zeros(count, np.intp) if holding.repeats else np.arange(count)
+        for holding, count in zip(holdings, counts, strict=True)
+    ]
+    return np.repeat([holding.file for holding in holdings], counts), np.concatenate(positions)
+
+
 def check_one_calendar(calendars: dict[str, str], step: TimeStep) -> None:
-    """`calendars` names a file or a source for each. Calendars differ only in their days."""
+    """Refuse several calendars at a step where their days count. `calendars` names a file or a source for each."""
     if len(calendars) > 1 and step not in ("month", "year"):
         listed = " and ".join(f"{owner} has the calendar {name}" for name, owner in calendars.items())
         raise DataError(
@@ -240,11 +249,10 @@ def _dated_by_name(source: CatalogedSource, file: CatalogFile, names_are_coarse:
             return own
     for part in DATE_PARTS[: 1 if day_of_year is not None else DATE_PARTS.index(finest)]:
         if part not in date and not own:
-            climatology = f" If it holds for every year, {source.advice('time: climatology')}." * (part == "year")
-            raise DataError(
-                f"neither the name of {file.path} nor the file gives its {part}.\n"
-                f"{sentence(f'put `{{{part}}}` in the path')}{climatology}"
-            )
+            remedy = f"Put `{{{part}}}` in the path."
+            if part == "year":
+                remedy += f" If it holds for every year, {source.advice('time: climatology')}."
+            raise DataError(f"neither the name of {file.path} nor the file gives its {part}.\n{remedy}")
         date.setdefault(part, int(stated.get(part, 0)))
     stamp = _stamp_of(calendar, date, day_of_year)
     if stamp is None:

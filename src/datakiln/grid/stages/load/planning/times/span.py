@@ -15,6 +15,8 @@ from datakiln.grid.timeline import Integers, Timeline
 
 @dataclass(frozen=True, eq=False)
 class ChannelSteps:
+    """A channel, and the time steps for which it has records."""
+
     source: CatalogedSource
     recipe: ChannelRecipe
     steps: Integers

@@ -11,14 +11,13 @@ from datakiln.core.errors import DataError
 from datakiln.grid.align import schedule
 from datakiln.grid.align.schedule import Assignment
 from datakiln.grid.format import TimeStep
-from datakiln.grid.stages.load.blocks import steps_text
 from datakiln.grid.stages.load.options import Timing
 from datakiln.grid.stages.load.planning.source import CatalogedSource, sentence
 from datakiln.grid.stages.load.planning.times.climatology import climatology_records
 from datakiln.grid.stages.load.planning.times.doubts import overlap_winners, warn_of_doubtful_stamps, without_repeats
 from datakiln.grid.stages.load.planning.times.records import Holding, Records, dated_records, no_common_time
 from datakiln.grid.stages.load.planning.times.static import only_holder, static_records
-from datakiln.grid.timeline import DAY, Integers, Timeline
+from datakiln.grid.timeline import DAY, Integers, Timeline, steps_text
 
 USUAL_TIME_COVERAGE = 0.8
 HELD_PERIODS: dict[str | None, TimeStep] = {"yearly": "year", "monthly": "month", "daily": "day"}
@@ -27,6 +26,8 @@ CALENDAR_STEPS: tuple[TimeStep, ...] = ("year", "month", "day")
 
 @dataclass(frozen=True, eq=False)
 class Timetable:
+    """Lists each pair of a time step and a record that counts in it, for one channel."""
+
     timing: Timing
     timeline: Timeline
     """That of the channel's blocks, in the calendar of its records."""
@@ -41,11 +42,12 @@ class Timetable:
 
 
 def longer_step(one: TimeStep, other: TimeStep | None) -> TimeStep:
+    """Return the longer of two steps, of which at most the first is shorter than a day."""
     return next((step for step in CALENDAR_STEPS if step in (one, other)), one)
 
 
 def timetable_of(source: CatalogedSource, operands: dict[str, list[Holding]], step: TimeStep) -> Timetable:
-    """`operands` are the channel's variables, by name, and `step` is the dataset's."""
+    """Work out a channel's timetable. `operands` are its variables, by name, and `step` is the dataset's."""
     timed = {name: held for name, held in operands.items() if any(holding.times for holding in held)}
     if source.settings.time == "static" or (not timed and source.settings.time is None):
         files, positions = static_records(source, operands)
@@ -129,7 +131,7 @@ def _uncrowded(
     second = int(np.argmin(is_first))
     step = pairs.steps[second]
     finer = {"year": "month", "month": "day", "day": "6h"}.get(timeline.step, "1h")
-    overlap = f" If the files overlap, {source.advice('overlap: last')}." * bool(is_overlap)
+    overlap = f" If the files overlap, {source.advice('overlap: last')}." if is_overlap else ""
     raise DataError(
         f"`{name}` has {np.count_nonzero(pairs.steps == step):,} records in the {timeline.unit} {timeline.text(step)}, "
         f"such as {' and '.join(records.describe(source, each) for each in pairs.records[second - 1 : second + 1])}.\n"
@@ -172,7 +174,7 @@ def _covered_steps(
         least = 1 if source.settings.aggregate == "sum" else USUAL_TIME_COVERAGE
     kept = (coverage >= least - 1e-9) & (coverage > 0)
     if not kept.any():
-        at_start = " A step also needs a record at its start." * (source.settings.aggregate == "first")
+        at_start = " A step also needs a record at its start." if source.settings.aggregate == "first" else ""
         raise DataError(
             f"the records of {source.files_text} cover at most {int(100 * coverage.max())}% of a {timeline.unit}, and "
             f"`min_time_coverage` is {least:g}.{at_start}\nLower that setting, or add the files that are absent."

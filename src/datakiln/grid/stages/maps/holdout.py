@@ -1,4 +1,4 @@
-"""Which of a grid's cells are held out, and where they lie on the axes of a saved normalizer."""
+"""Which of a grid's cells the setting `holdout` keeps from training."""
 
 from collections.abc import Sequence
 
@@ -30,19 +30,3 @@ def held_out_cells(
     if held_out.all():
         raise DataError("`holdout` holds every cell, which leaves none to train on.\nMake it smaller.")
     return held_out
-
-
-def positions_on_saved_axis(role: str, found: Sequence[float], saved: Sequence[float]) -> NDArray[np.intp]:
-    """Return the position of each latitude or longitude on the saved axis. One that is not on it is an error."""
-    values = np.array(found)
-    is_outside = values.min() < saved[0] - SNAP or values.max() > saved[-1] + SNAP
-    axis = Axis(np.array(saved), wraps=role == "longitude" and bool(is_outside))
-    positions = axis.positions(values)
-    # Meridians that the fit's source lacked were filled in, and lie only near their true place.
-    reach = max(4 * SNAP, 0.02 * np.diff(axis.values).min()) if len(axis) > 1 else 4 * SNAP
-    for off in values[np.abs(axis.values[positions] - axis.aligned(values)) > reach]:
-        raise DataError(
-            f"{role} {off:g} is off the axis of the saved normalizer ({axis.text()}).\n"
-            "Set `grid` as for the dataset that it was fitted on, or cut the new data to that grid."
-        )
-    return positions
