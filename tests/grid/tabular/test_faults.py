@@ -59,6 +59,12 @@ TEXTS = {
     "rows that end in a separator": LINES[0] + "\n" + ",\n".join(LINES[1:]) + ",\n",
     "a header that ends in one": TEXT.replace("\n", ",\n", 1),
     "single quotes": TABLE.assign(note="a, b").to_csv(index=False, quotechar="'", quoting=csv.QUOTE_NONNUMERIC),
+    "single quotes below a plain header": TABLE.assign(note="a, b").to_csv(index=False, quotechar="'"),
+    "single quotes before the coordinates": TABLE.set_index(pd.Index(["a, b"] * len(TABLE))).to_csv(quotechar="'"),
+    "quotes marked by a backslash": "".join(
+        line + (',"a \\"b\\", c"\n' if number else ",note\n") for number, line in enumerate(LINES)
+    ),
+    "apostrophes and a folder": TABLE.assign(ship="'t Hoen", folder="C:\\a, b\\").to_csv(index=False),
     "quoted between spaces": TABLE.assign(note="a").to_csv(index=False, sep=" ", quoting=csv.QUOTE_NONNUMERIC),
     "aligned columns": TABLE.to_string(index=False),
     "comments among the rows": TEXT.replace("\n2001,1,0.5,10", "\n# year 2, a, b, c, d, e\n% more\n2001,1,0.5,10"),

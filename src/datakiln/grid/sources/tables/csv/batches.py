@@ -140,6 +140,7 @@ def _parsed_blocks(path: Path, header: Header, offset: int) -> Iterator[pa.Recor
     parsing = csv.ParseOptions(
         delimiter="\x1f" if aligned else header.separator,
         quote_char=False if aligned else header.quote,
+        escape_char=header.escape or False,
         newlines_in_values=True,
         invalid_row_handler=on_uneven_row,
     )
@@ -208,7 +209,7 @@ def _check_quotes(name: str, column: pa.Array, header: Header) -> None:
 
 def _uneven_row(text: str, header: Header) -> DataError:
     """Return the error for a row with too few or too many fields, whose values may be in the wrong columns."""
-    cells, expected = split_line(text, header.separator, header.quote), len(header.names)
+    cells, expected = split_line(text, header.separator, header.quote, header.escape), len(header.names)
     hint = " If R wrote it, pass `row.names = FALSE`." if len(cells) == expected + 1 else ""
     hint += f" {_CLOSE_THE_QUOTE}" if '"' in text else ""
     return DataError(

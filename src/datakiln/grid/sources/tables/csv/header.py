@@ -5,6 +5,7 @@ coordinates and has data below it, and the separator is the one that makes it so
 """
 
 import csv
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ SAVE_AS_UTF8 = "Save it as UTF-8."
 # A line that names a time and no place may be part of a title, so this many more lines are searched for a better one.
 _LINES_TO_LOOK_FURTHER = 200
 _LINES_BELOW_HEADER = 50
+_ROWS_THAT_SHOW_QUOTING = 25_000
 # Only so many lines with a word such as `lat` are tried, since every row of a table without a header may have one.
 _MOST_CANDIDATES = 2000
 
@@ -35,7 +37,7 @@ class Header:
 
     separator: str
     quote: str
-    """`"`, unless the header's own names are in single quotes."""
+    """`"`, unless the header's names or the rows' texts are in single quotes."""
     names: list[str]
     coordinates: dict[str, str]
     """The column of each coordinate that the header names."""
@@ -45,6 +47,8 @@ class Header:
     """The fields in each row. It is one more than the names if each row ends in a separator."""
     data_line: int
     """The line, counted from 0, at which the rows begin."""
+    escape: str | None = None
+    """A backslash, where that marks a quote inside a text, as Spark and R write it. The standard doubles the quote."""
 
 
 def find_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> Header:
@@ -74,15 +78,15 @@ def find_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> Header:
         raise _no_header(lines, chosen)
     if any("\ufffd" in name for name in found.names):
         raise DataError(f"its header is not UTF-8 text.\n{SAVE_AS_UTF8}")
-    return found
+    return _with_quoting(found, lines)
 
 
-def split_line(line: str, separator: str, quote: str = '"') -> list[str]:
+def split_line(line: str, separator: str, quote: str = '"', escape: str | None = None) -> list[str]:
     """Return a line's fields, without the spaces around them."""
     if separator == BLANKS:
         return [cell.strip(quote) for cell in line.split()]
     try:
-        reader = csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True)
+        reader = csv.reader([line], delimiter=separator, quotechar=quote, escapechar=escape, skipinitialspace=True)
         return [cell.strip() for cell in next(reader, [])]
     except csv.Error:  # A field is longer than the module's limit, which no header's is.
         return []
@@ -137,6 +141,19 @@ def _with_rows(header: Header, lines: Sequence[bytes]) -> Header | None:
             return None
         units_seen, header = True, replace(header, units=row, data_line=number + 1)
     return None
+
+
+def _with_quoting(header: Header, lines: Sequence[bytes]) -> Header:
+    """Return the header with the first way of quoting that gives the first rows their number of fields.
+
+    Where none does, it stays as it is, and the row at fault is reported when it is read.
+    """
+    rows = lines[header.data_line : header.data_line + _ROWS_THAT_SHOW_QUOTING]
+    telling = [text for row in rows if (b"'" in row or b'\\"' in row) and not is_comment(text := _decoded(row))]
+    for quote, escape in itertools.product((header.quote, "'"), (None, "\\")):
+        if all(len(split_line(text, header.separator, quote, escape)) == header.fields for text in telling):
+            return replace(header, quote=quote, escape=escape)
+    return header
 
 
 def _is_coordinate(cell: str) -> bool:
