@@ -11,7 +11,7 @@ from datakiln.grid.sources import files
 from datakiln.grid.sources.arrays.formats import grib
 from datakiln.grid.sources.source_file import ReadOptions, open_source
 from datakiln.grid.timeline import moment_text
-from tests.grid.arrays.field import DAYS, MONTHS, right_values
+from tests.grid.arrays.field import DAYS, MONTHS, field, right_values
 
 RIGHT = right_values()
 GRID = {
@@ -120,6 +120,16 @@ def test_a_file_cut_short_is_named_and_a_message_given_twice_needs_overlap(kiln)
     path = write(kiln, [*messages, messages[0]])
     assert "overlap" in kiln.refusal(sources={"a": {"path": path}})
     kiln.build_with(path=path, overlap="first").assert_right(expected=RIGHT[:3])
+
+
+def test_a_template_that_eccodes_lacks_builds_once_converted(kiln):
+    content = bytearray(message(2, MONTHS[0], RIGHT[0]))
+    start = 16  # Each section after the first begins with four bytes of length, and its number.
+    while content[start + 4] != 4:
+        start += int.from_bytes(content[start : start + 4])
+    content[start + 7 : start + 9] = (50_123).to_bytes(2)  # The product's template, in the range for local use.
+    assert "convert it to NetCDF" in kiln.refusal(source=write(kiln, [content]))
+    kiln.build(field()).assert_right()
 
 
 def test_spherical_harmonics_are_named(kiln):

@@ -1,11 +1,9 @@
 """Each refusal of an array file names its cause, and following its advice makes the dataset build."""
 
-import bz2
-import gzip
-import lzma
 import os
 import re
 import shutil
+import subprocess
 import tarfile
 
 import netCDF4
@@ -24,12 +22,36 @@ def proposed_setting(message):
     return yaml.safe_load(re.search(r"`(coordinates: .*?)`", message)[1])
 
 
-@pytest.mark.parametrize(("module", "words"), [(gzip, "gunzip"), (bz2, "bunzip2"), (lzma, "unxz")])
-def test_a_compressed_file_is_said_to_be_whatever_its_name(kiln, module, words):
-    kiln.file.write_bytes(module.compress(bytes(field().to_netcdf())))
-    assert words in kiln.refusal()
-    kiln.file.write_bytes(module.decompress(kiln.file.read_bytes()))
+def shell(kiln, command):
+    if not shutil.which(program := command.split()[0]):
+        pytest.skip(f"needs {program}")
+    subprocess.run(command, shell=True, cwd=kiln.folder, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("program", ["gzip", "bzip2", "xz", "zstd", "compress"])
+def test_a_compressed_file_of_any_name_builds_after_the_command_that_is_advised(kiln, program):
+    field().to_netcdf(kiln.folder / "plain")
+    shell(kiln, f"{program} -f < plain > FILE")
+    shell(kiln, re.search("Unpack it with `(.*?)`", kiln.refusal(source="FILE"))[1])
+    kiln.build(source="UNPACKED").assert_right()
+
+
+@pytest.mark.parametrize("packing", ["zip order.zip", "7z a order.7z"])
+def test_an_archive_builds_after_the_command_that_is_advised(kiln, packing):
+    field().to_netcdf(kiln.file)
+    shell(kiln, f"{packing} a.nc && rm a.nc && mv order.* order.nc")
+    shell(kiln, re.search("Unpack it with `(.*?)`", kiln.refusal(source="order.nc"))[1] + " order.nc")
     kiln.build().assert_right()
+
+
+def test_a_geotiff_builds_after_the_command_that_is_advised(kiln):
+    relief = field().isel(time=0, drop=True)
+    relief.lat.attrs["units"], relief.lon.attrs["units"] = "degrees_north", "degrees_east"
+    relief.to_netcdf(kiln.folder / "relief.nc")
+    shell(kiln, "gdal_translate -a_srs EPSG:4326 --config GDAL_NETCDF_CENTERLONG_180 NO relief.nc relief.tif")
+    shell(kiln, re.search("as with `(.*?)`", kiln.refusal(source="relief.tif"))[1] + " relief.tif b.nc")
+    kiln.build(field(), sources={"dated": {"path": "a.nc"}, "relief": {"path": "b.nc", "variables": {"z": "v"}}})
+    np.testing.assert_allclose(kiln.channel(-2)[5], right_values()[0], atol=1e-5)
 
 
 def test_a_tar_archive_and_a_folder_are_said_to_be(kiln):
@@ -48,6 +70,8 @@ def test_a_tar_archive_and_a_folder_are_said_to_be(kiln):
         (b"\n<!DOCTYPE html><title>Log in</title>", "is a web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\x0e\x03\x13\x01" + bytes(99), "is an HDF4 file"),
+        (b"Rar!\x1a\x07\x00" + bytes(99), "is a RAR archive"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "is an Excel workbook"),
         (b"", "cut short"),
     ],
 )
@@ -172,6 +196,7 @@ def test_a_grid_past_the_limits_is_refused_before_it_is_read(kiln):
             file.createVariable(name, "f4", name)[:] = np.linspace(0, 80, 40_000)
         file.createVariable("v", "f4", ("time", "lat", "lon"), chunksizes=(1, 100, 100))
     assert "256.0 TB, is past the limits" in kiln.refusal()
+    kiln.build(field()).assert_right()
 
 
 def test_too_many_records_build_once_the_file_is_divided(kiln, monkeypatch):

@@ -33,17 +33,19 @@ _SUFFIXES: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".asc", ".csvp", ".tsvp"), "csv"),
 }
 _UNPACK = "Unpack it with `{}`, and name what comes out as the source."
+# These programs refuse a file whose name lacks their suffix, but take any on their standard input.
+_DECOMPRESS = _UNPACK.format("{} < FILE > UNPACKED")
 _CONVERT = "Convert it to NetCDF, as with `{}`."
 _DOWNLOAD_AGAIN = "The server probably asked for a login, or reported an error. Download the file again."
 # By their first bytes: what a sound file that cannot be read as it stands is, and what to do about it.
 _OTHER_FORMATS = {
     b"PK\x03\x04": ("a ZIP archive", _UNPACK.format("unzip")),
-    b"\x1f\x9d": ("compressed with `compress`", _UNPACK.format("uncompress")),
+    b"\x1f\x9d": ("compressed with `compress`", _DECOMPRESS.format("gunzip")),
     **dict.fromkeys(
-        (b"BZh%d1AY" % level for level in range(1, 10)), ("compressed with bzip2", _UNPACK.format("bunzip2"))
+        (b"BZh%d1AY" % level for level in range(1, 10)), ("compressed with bzip2", _DECOMPRESS.format("bunzip2"))
     ),
-    b"\xfd7zXZ\x00": ("compressed with xz", _UNPACK.format("unxz")),
-    b"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK.format("unzstd")),
+    b"\xfd7zXZ\x00": ("compressed with xz", _DECOMPRESS.format("unxz")),
+    b"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _DECOMPRESS.format("unzstd")),
     b"7z\xbc\xaf": ("a 7-Zip archive", _UNPACK.format("7z x")),
     b"Rar!\x1a": ("a RAR archive", _UNPACK.format("unrar x")),
     b"\x0e\x03\x13\x01": ("an HDF4 file", _CONVERT.format("h4tonccf")),
@@ -154,7 +156,7 @@ def _other_format(path: Path, start: bytes, named: Format | None) -> tuple[str, 
     """Return what a file is and what to do with it, if its first bytes are those of a format that is not read."""
     if start.startswith(b"\x1f\x8b") and named != "csv":
         is_tar = path.name.lower().endswith((".tar.gz", ".tgz"))
-        return "compressed with gzip", _UNPACK.format("tar -xf" if is_tar else "gunzip < FILE > UNPACKED")
+        return "compressed with gzip", _UNPACK.format("tar -xf") if is_tar else _DECOMPRESS.format("gunzip")
     if start[257:262] == b"ustar":
         return "a tar archive", _UNPACK.format("tar -xf")
     if path.suffix.lower() in (".xlsx", ".ods") and start.startswith(b"PK"):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.grid.sources.arrays.formats.stored import decoding
 
+_IF_SOUND = " If that changes nothing, it may use a local template: convert it to NetCDF with its maker's tools."
 _EPOCH = datetime(1970, 1, 1)
 TIME_UNITS = "seconds since 1970-01-01"
 
@@ -124,7 +125,7 @@ class MessageFile:
         # Without this, only the first field of a message is seen, such as the eastward of two winds.
         eccodes.codes_grib_multi_support_on()
         try:
-            with decoding("GRIB", eccodes.CodesInternalError, ValueError):
+            with decoding("GRIB that ecCodes knows", eccodes.CodesInternalError, ValueError, more_advice=_IF_SOUND):
                 yield handles()
         finally:
             for handle in held:

@@ -96,7 +96,7 @@ def regions_of(sizes: Mapping[str, int], most_values: int) -> Iterator[dict[str,
 
 
 @contextmanager
-def decoding(format_name: str, *errors: type[Exception]) -> Iterator[None]:
+def decoding(format_name: str, *errors: type[Exception], more_advice: str = "") -> Iterator[None]:
     """Turn a library's `errors` into a `DataError`. Faults of the system, such as a lack of permission, pass."""
     try:
         yield
@@ -105,5 +105,5 @@ def decoding(format_name: str, *errors: type[Exception]) -> Iterator[None]:
             raise
         reason = str(getattr(error, "strerror", None) or error).partition("\n")[0]
         raise DataError(
-            f"it is cut short, damaged or not {format_name} ({reason:.100}).\nDownload or copy it again."
+            f"it is cut short, damaged or not {format_name} ({reason:.100}).\nDownload or copy it again.{more_advice}"
         ) from None
