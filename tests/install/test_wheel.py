@@ -24,5 +24,5 @@ def test_an_installed_wheel_builds_the_example_outside_the_checkout_without_acti
     assert Path(work.run([python, "-c", "import datakiln; print(datakiln.SNAKEFILE)"]).stdout).is_relative_to(home)
     work.run([home / "bin" / "datakiln", "init", ".", "--example"])
     work.run([python, "-m", "snakemake", "--cores", "16"])
-    assert [work.manifest(name)["kind"] for name in ("flow", "sst", "shapes")] == ["mesh", "grid", "archive"]
-    assert work.run([home / "bin" / "datakiln", "status"]).stdout.count("up to date") == 3
+    assert [work.manifest(name)["kind"] for name in ("flow", "pacific", "shapes")] == ["mesh", "grid", "archive"]
+    assert work.run([home / "bin" / "datakiln", "status"]).stdout.count("up to date") == 4

@@ -1,19 +1,60 @@
-"""The config of docs/downloads.md that has one source of each kind, built on small synthetic products."""
+"""The manual's configs for downloads that the example lacks, built on small synthetic products."""
 
-import re
+import contextlib
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 import yaml
 
-from tests.grid.downloads.products import Downloads, assert_same, maps
-from tests.project import REPOSITORY
+from datakiln.grid import Normalizer
+from tests.grid.arrays.test_grib import message
+from tests.grid.downloads.products import Downloads, assert_same, maps, months
+from tests.project import snippets
+
+AXIS = np.arange(18.0)
+
+
+def first_batch(project, page):
+    """Build the config that opens a page, as it stands, and run the page's Python. Returns its `batch`."""
+    project.configure(**yaml.safe_load(snippets(page, "yaml")[0])["datasets"])
+    project.build()
+    with contextlib.chdir(project.folder):
+        exec(snippets(page, "python")[0], names := {})
+    return [tensor.numpy() for tensor in names["batch"]]
+
+
+def test_the_page_on_array_files_goes_from_grib_to_a_batch(project):
+    corner = {"latitudeOfFirstGridPointInDegrees": 17, "longitudeOfLastGridPointInDegrees": 17}
+    grid = {"Ni": 18, "Nj": 18, "iDirectionIncrementInDegrees": 1, "jDirectionIncrementInDegrees": 1, **corner}
+    times = pd.date_range("2019-11-20", "2020-01-05 12:00", freq="12h")
+    (project.folder / "raw").mkdir()
+    with (project.folder / "raw" / "era5_1.grib").open("wb") as file:
+        for number, time in enumerate(times):
+            for name, level in [("t", 850), ("t", 500), ("u", 850), ("u", 500)]:
+                file.write(message(2, time, np.full((18, 18), level + number), shortName=name, level=level, **grid))
+    x, y = first_batch(project, "grid-files.md")
+    assert x.shape[:4] == (32, 16, 16, 4)
+    # The first label is on the fourth day, whose two maps are the numbers 6 and 7.
+    np.testing.assert_allclose(Normalizer.load(project.results / "weather").inverse("t_850", y[0]), 856.5, atol=1e-3)
+
+
+def test_the_page_on_tables_goes_from_three_tables_to_a_batch(project):
+    downloads, times = Downloads(project), months("2015-01", 54)
+    air = pd.DataFrame({"year": times.year, "month": times.month, "average": np.linspace(400, 410, len(times))})
+    downloads.save("raw/co2_mm_mlo.csv", air)
+    drivers = maps(times, AXIS, AXIS, names=("sst", "sss")).to_dataframe().reset_index()
+    drivers.to_parquet(project.folder / "raw" / "drivers_1.parquet")
+    ships = pd.DataFrame({"time": times, "lat": 1.2, "lon": 11.7, "fCO2rec": 300.0 + np.arange(len(times))})
+    ships.assign(QC_Flag="A").to_csv(project.folder / "raw" / "socat.tsv.gz", sep="\t", index=False)
+    x, y = first_batch(project, "grid-sources.md")
+    assert x.shape[:4] == (32, 18, 18, 6)
+    labels = Normalizer.load(project.results / "fco2").inverse("fco2", y[:, 1, 12].ravel())
+    np.testing.assert_allclose(labels, 305 + np.arange(32), atol=1e-3)
 
 
 def test_the_config_with_one_line_for_each_kind_of_product_builds(project):
-    page = (REPOSITORY / "docs" / "downloads.md").read_text("utf-8")
-    settings = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[1])["datasets"]["fco2"]
+    settings = yaml.safe_load(snippets("downloads.md", "yaml")[1])["datasets"]["fco2"]
     downloads = Downloads(project)
     days, hours = pd.date_range("2018-07-01", "2019-01-31"), pd.date_range("2018-07-01", "2019-02-01", freq="h")
     month_starts = days[days.is_month_start]

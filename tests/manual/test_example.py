@@ -17,7 +17,7 @@ from datakiln.pipeline.config.validation import validate_config
 from tests.project import EXAMPLE, REPOSITORY, Project
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-TESTED_WITH_THEIR_OWN_DATA = ("archive.md", "grid-files.md", "simulations.md")
+TESTED_WITH_THEIR_OWN_DATA = ("archive.md", "grid-files.md", "grid-sources.md", "simulations.md")
 
 
 def blocks(language, pages=PAGES):
