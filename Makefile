@@ -12,7 +12,9 @@ demo: $(VENV)/.core
 	$(BIN)/snakemake --cores 16
 
 # detectron2 pins iopath 0.1.9, so the handler's tests run on that release too.
+# The tests start Python thousands of times, and where it writes no bytecode itself, each start would compile again.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	PYTHONPATH=$(abspath $(VENV))/iopath-0.1.9 $(BIN)/pytest -q tests/archive/test_handler.py
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 
