@@ -55,7 +55,8 @@ class LoadedArrays:
     """A file of arrays, such as NetCDF, whose maps have been loaded into blocks for the dates of `options`."""
 
     def __init__(self, path: Path, options: FitOptions, scratch: Path) -> None:
-        settings = GridSettings.model_construct(
+        # Loading looks at no split, window or patch, so these settings go without them.
+        settings = GridSettings.model_construct(  # type: ignore[call-arg]
             source=path, target=options.channels.targets, columns=options.channels.columns, legacy=True
         )
         # The plan is cached in `scratch` and goes with it, so it needs no key of the code.

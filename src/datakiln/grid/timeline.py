@@ -46,7 +46,7 @@ class Timeline:
         months = 12 * year + (month - 1)
         if self.step == "month":
             return months
-        days = _month_starts(self.calendar)[months] + (day - 1)
+        days: Integers = _month_starts(self.calendar)[months] + (day - 1)
         return days if self.step == "day" else days * (DAY // self._seconds)
 
     def steps_at(self, seconds: ArrayLike) -> Integers:

@@ -39,7 +39,7 @@ _OPENERS: dict[FileFormat | None, Callable[[Path, str], Any]] = {
     "tar.bz2": bz2.open,
     "tar.xz": lzma.open,
 }
-_DAMAGE_ERRORS = (*DECOMPRESSION_ERRORS, tarfile.TarError, ValueError, RecursionError)
+_DAMAGE_ERRORS: tuple[type[Exception], ...] = (*DECOMPRESSION_ERRORS, tarfile.TarError, ValueError, RecursionError)
 _END_MARK = bytes(tarfile.BLOCKSIZE)
 # Types of member that GNU tar writes with `--label` and with `--listed-incremental`.
 _VOLUME_LABEL, _INCREMENTAL_FOLDER = b"V", b"D"
