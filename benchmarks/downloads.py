@@ -98,15 +98,15 @@ def first_build(folder: Path, years: int, days: int) -> None:
     (folder / "grid.txt").write_text(CDO_GRID)
     datasets = dataset({"train": [2000, 1999 + years]}, 1)
     datasets["a"]["patch"] = 18
+    cdo = ["cdo", "-s", "-P", 2, "-b", "F32", "remapcon,grid.txt", "-monmean", "-select,name=sst", "sst/*.nc", "cdo.nc"]
     runs = medians(
         {
             "ours": lambda: run_snakemake(folder, datasets),
             "limit": lambda: run([sys.executable, BASELINES / "netcdf4_reading.py"], folder),
+            "cdo": lambda: run(cdo, folder),
+            "xarray": lambda: run([sys.executable, BASELINES / "xarray_monthly.py"], folder),
         }
     )
-    # The peers take minutes, so each runs once.
-    cdo = ["cdo", "-s", "-P", 2, "-b", "F32", "remapcon,grid.txt", "-monmean", "-select,name=sst", "sst/*.nc", "cdo.nc"]
-    runs |= {"cdo": run(cdo, folder), "xarray": run([sys.executable, BASELINES / "xarray_monthly.py"], folder)}
     size, ours = sum(path.stat().st_size for path in folder.glob("sst/*")), our_maps(folder)
     heading(f"{days:,} daily quarter-degree files, {size_text(size)}, to monthly one-degree")
     ratio_row("The whole command", runs["ours"], runs["limit"], "netCDF4 reading the raw values", at_most=1.5)

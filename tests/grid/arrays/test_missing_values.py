@@ -4,6 +4,7 @@ from collections import Counter
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -129,3 +130,12 @@ def test_the_detector_unpacks_passes_over_fills_and_counts_infinities():
     cleaned = detector.cleaned(np.array([0, np.inf, -1e300, np.nan]))
     np.testing.assert_array_equal(cleaned, [0, np.nan, np.nan, np.nan])
     assert (detector.likely_sentinels(), detector.infinite, detector.usual_range()) == ({4501: 4}, 2, (-48.5, 1))
+
+
+def test_the_extremes_of_a_large_map_are_counted_exactly_though_they_are_bounded_by_a_sample():
+    stored = np.random.default_rng(0).normal(0, 300, (400, 500)).astype(np.int16)
+    stored[7, 1:4], stored[::3, ::5] = -9000, -32768
+    detector = SentinelDetector()
+    detector.see(stored, stored != -32768, scale=-0.5)
+    counts = pd.Series(stored[stored != -32768] * -0.5).value_counts().sort_index()
+    assert detector.extremes == {**counts.iloc[:8], **counts.iloc[-8:]}

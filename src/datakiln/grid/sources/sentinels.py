@@ -18,6 +18,7 @@ _KEPT = 8
 _MOST_AT_ONE_END = 3
 _FAR = 2
 """A value is far from the others if the gap to them is so many times their whole range."""
+_SAMPLED = 5000
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999)
 _CUSTOMARY = {float(np.float32(each)) for each in (*_NINES, 32767, 32768, 65535, 1e9, 1e10)}
 
@@ -47,8 +48,14 @@ class SentinelDetector:
 
         Only the few values that are as extreme as those already counted are unpacked and sorted.
         """
-        if len(self.extremes) == 2 * _KEPT and scale:
-            inner = sorted(self.extremes)[_KEPT - 1 : _KEPT + 1]
+        known = self
+        if len(self.extremes) < 2 * _KEPT and values.size > 10 * _SAMPLED:
+            # The extremes of a few values bound those of all. Sorting a whole quarter-degree map takes 25 ms.
+            known, some = SentinelDetector(), slice(None, None, values.size // _SAMPLED)
+            seen = None if observed is None else np.broadcast_to(observed, values.shape).flat[some]
+            known.see(values.flat[some], seen, scale, offset)
+        if len(known.extremes) == 2 * _KEPT and scale:
+            inner = sorted(known.extremes)[_KEPT - 1 : _KEPT + 1]
             low, high = _stored_limits(values.dtype, *sorted((each - offset) / scale for each in inner))
             chosen = values <= low
             chosen |= values >= high
