@@ -68,7 +68,7 @@ def _inflated(deflated: bytes, shape: tuple[int, ...], dtype: np.dtype[Any], is_
     # The shuffle filter stores the first byte of every value, then the second of every value, and so on.
     planes = content.reshape(dtype.itemsize, -1)
     if dtype.itemsize == 2:  # For the usual packed integers, arithmetic takes 0.3 ms a million, and the loop 0.7.
-        pairs = np.multiply(planes[1], 256, dtype=np.uint16)
+        pairs: NDArray[np.uint16] = np.multiply(planes[1], 256, dtype=np.uint16)
         pairs |= planes[0]
         return pairs.astype("<u2", copy=False).view(dtype).reshape(shape)
     values = np.empty((math.prod(shape), dtype.itemsize), np.uint8)
