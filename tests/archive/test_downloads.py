@@ -146,10 +146,22 @@ def test_init_writes_a_config_that_packs_the_downloads_as_one_dataset(project, t
     assert files_in(archive) == {"train/1.jpg": b"1", "val/2.jpg": b"2"}
 
 
+def test_checksums_and_a_readme_beside_the_downloads_are_passed_over(project):
+    downloads = project.folder / "downloads"
+    downloads.mkdir()
+    make_zip(downloads / "train.zip", [("train/1.jpg", b"1")])
+    make_tar(downloads / "val.tar.gz", [("val/2.jpg", b"2")])
+    for name in ("SHA256SUMS", "train.zip.md5", "ReadMe.txt"):
+        (downloads / name).write_text("no data")
+    project.datakiln("init", ".", downloads)
+    project.build()
+    assert files_in(project.results / "downloads" / "downloads.ffr") == {"train/1.jpg": b"1", "val/2.jpg": b"2"}
+
+
 def test_init_and_inspect_know_zips_and_tars(tmp_path):
     zipped = make_zip(tmp_path / "a.zip", [("a/1.jpg", b"1"), ("__MACOSX/a/._1.jpg", b"22")])
     tar = make_tar(tmp_path / "a.tar.xz", [("a/1.jpg", b"1"), special("a/2.jpg", "1.jpg")])
-    assert [suggest(path)[0].value for path in (zipped, tar, tmp_path)] == [["__MACOSX/"], [], "*"]
+    assert [suggest(path)[0].value for path in (zipped, tar, tmp_path)] == [["__MACOSX/"], [], ["*.tar.xz", "*.zip"]]
     assert [describe(path)[0].rows for path in (zipped, tar)] == [[("files", "2"), ("size", f"{n} B")] for n in (3, 2)]
     (tmp_path / "notes.md").write_text("no download")
     assert (suggest(tmp_path / "notes.md"), suggest(tmp_path)[0].key) == (None, "exclude")

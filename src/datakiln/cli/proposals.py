@@ -73,9 +73,11 @@ def _with_source(proposal: _Proposal) -> Sequence[Suggestion]:
     if not settings or settings[0].key not in ("source", "sources"):
         source = arguments[0] if len(arguments) == 1 else glob_for(arguments) or list(arguments)
         return [Suggestion("source", source), *settings]
-    if isinstance(inside := settings[0].value, str):
-        pattern = Path(glob.escape(os.path.abspath(arguments[0])), inside)
-        return [Suggestion("source", pattern, settings[0].comment), *settings[1:]]
+    first, folder = settings[0], glob.escape(os.path.abspath(arguments[0]))
+    if isinstance(first.value, str):
+        return [Suggestion("source", Path(folder, first.value), first.comment), *settings[1:]]
+    if isinstance(first.value, list) and all(isinstance(each, str) for each in first.value):
+        return [Suggestion("source", [Path(folder, each) for each in first.value], first.comment), *settings[1:]]
     return settings
 
 

@@ -27,7 +27,7 @@ class Inspector(Protocol):
     """The module `datakiln.<kind>.describe.inspection`. A function returns None for a path of another kind."""
 
     def suggest(self, source: Path) -> Sequence[Suggestion] | None:
-        """Return the settings that build `source`. A first one named `source` is a pattern inside that folder."""
+        """Return the settings that build `source`. A first one named `source` holds patterns inside that folder."""
 
     def describe(self, path: Path) -> Sequence[TextTable] | None:
         """Describe a source, or a single file of a source or a result."""
@@ -55,6 +55,6 @@ def unknown_source(path: Path) -> DataError:
         return DataError(f"{path} does not exist. Check the path.")
     return DataError(
         f"{path} is nothing that datakiln reads.\n"
-        "Name NetCDF, GRIB or Zarr data, a feather, Parquet or CSV table, simulation output, a folder of TFRecords "
-        "with their meta.json, or a folder, zip or tar to pack."
+        "Leave it out. Name only NetCDF, GRIB or Zarr data, feather, Parquet or CSV tables, simulation output, "
+        "folders of TFRecords with their meta.json, or folders, zips and tars to pack."
     )

@@ -3,6 +3,7 @@
 import glob
 import math
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -25,6 +26,8 @@ MOST_ROWS = 15
 FOLDER_LEVELS = 2
 
 _DOWNLOAD_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+# What publishers put beside their zips and tars: checksums, signatures, a README and a licence.
+_BESIDE_DOWNLOADS = re.compile(r"readme|licen[cs]e|checksum|md5|sha\d+|.*\.(md5|sha\d+|asc|sig)$", re.IGNORECASE)
 # The folder in which macOS puts file attributes when it makes a zip.
 _MACOS_ATTRIBUTES = "__MACOSX/"
 
@@ -32,9 +35,12 @@ _MACOS_ATTRIBUTES = "__MACOSX/"
 def suggest(source: Path) -> list[Suggestion] | None:
     """Return the settings that pack a folder, a zip, a tar or a glob of zips and tars; otherwise None."""
     if source.is_dir():
-        if pattern := _pattern_of_downloads(source):
+        if patterns := _patterns_of_downloads(source):
             comment = "their contents are merged; name the folder to pack them as they are"
-            return [Suggestion("source", pattern, comment), _suggest_exclude([])]
+            return [
+                Suggestion("source", patterns[0] if len(patterns) == 1 else patterns, comment),
+                _suggest_exclude([]),
+            ]
         return [_suggest_exclude([])]
     files = [source] if source.exists() else sorted(map(Path, glob.glob(str(source), recursive=True)))
     return [_suggest_exclude(files)] if files and all(map(file_format, files)) else None
@@ -130,18 +136,19 @@ def _suggest_exclude(downloads: Sequence[Path]) -> Suggestion:
     return Suggestion("exclude", patterns, "patterns as in .gitignore, such as '*.tmp'")
 
 
-def _pattern_of_downloads(folder: Path) -> str | None:
-    """Return a glob such as `*.zip` if the folder holds zips or tars and nothing else, hidden files aside."""
+def _patterns_of_downloads(folder: Path) -> list[str]:
+    """Return globs such as `*.zip` if the folder holds zips or tars and no other data, and otherwise none."""
     suffixes = set()
     for path in folder.iterdir():
-        if not path.name.startswith("."):
-            suffix = next((each for each in _DOWNLOAD_SUFFIXES if path.name.endswith(each)), None)
-            if not suffix or not path.is_file():
-                return None
+        if path.name.startswith("."):
+            continue
+        if not path.is_file():
+            return []
+        if suffix := next((each for each in _DOWNLOAD_SUFFIXES if path.name.endswith(each)), None):
             suffixes.add(suffix)
-    if not suffixes:
-        return None
-    return f"*{suffixes.pop()}" if len(suffixes) == 1 else "*"
+        elif not _BESIDE_DOWNLOADS.match(path.name):
+            return []
+    return [f"*{suffix}" for suffix in sorted(suffixes)]
 
 
 def _holds_a_folder(records: RecordFile) -> bool:

@@ -63,7 +63,8 @@ def find_sources(setting: Path | Sequence[Path], patterns: Patterns, outputs: Se
         else:
             raise DataError(
                 f"{path} is not a folder, a zip or a tar (plain, gz, bz2 or xz).\n"
-                "If it should be one, download it again. Otherwise set `source` to the folder whose files to pack."
+                "If it should be one, download it again. Otherwise narrow `source` so that it is left out, as in "
+                "`downloads/*.zip`. To pack it as it is, put it into a folder, and list that folder in `source`."
             )
     return tuple(sources)
 
