@@ -232,6 +232,24 @@ def test_an_empty_split_is_refused_with_globs_that_work(project):
     assert [len(Trajectories(folder, split)) for split in ("train", "valid", "test")] == [1, 1, 1]
 
 
+def test_a_boundary_that_one_run_lacks_is_refused_with_a_pattern_that_works(project):
+    for name in "ab":
+        solvers.write_ensight(project.folder / "runs" / name, velocity())
+    geometry = project.folder / "runs/b/mesh.geo"
+    geometry.write_text(geometry.read_text().replace("inlet", "source"))
+    message = assert_refused(project, "run b.*the mesh lacks", "runs/*/flow.case", node_types={"inlet": 4})
+    folder = build(project, "runs/*/flow.case", node_types={re.search(r"the pattern `(.*)`", message)[1]: 4})
+    inlets = [np.flatnonzero(run["node_type"][0]).tolist() for run in Trajectories(folder, "train")]
+    assert inlets == [solvers.SIDES["inlet"], []]
+
+
+def test_status_counts_the_groups_of_runs_to_decode(project):
+    with_good_runs(project)
+    build(project, RUNS)
+    write_pvd(project.folder / "runs/c", velocity(3, 5))
+    assert "1 group of runs" in project.datakiln("status", check=False)
+
+
 def test_a_missing_extra_is_named_before_any_job(project, monkeypatch):
     with_good_runs(project)
     monkeypatch.setattr(finding, "find_spec", lambda name: None)

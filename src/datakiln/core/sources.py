@@ -37,6 +37,6 @@ class Source:
 def missing_source(problem: str) -> DataError:
     """Return the error for source files that are gone; `problem` says which."""
     return DataError(
-        f"{problem}\nCorrect `source`, or restore the files. "
+        f"{problem}\nCorrect the path, or restore the files. "
         "If you deleted them on purpose, set `frozen: true` to keep the published files as they are."
     )

@@ -43,7 +43,7 @@ def plan_runs(dataset: Dataset[MeshSettings]) -> tuple[list[Stage], Callable[[Wo
     total_runs = sum(map(len, splits.values()))
     decodes = {
         split: tuple(
-            Stage("decode", options, sources=group, libraries=libraries, cost=cost, product="decoded runs", part=part)
+            Stage("decode", options, sources=group, libraries=libraries, cost=cost, product="group of runs", part=part)
             for part, group in _groups(split, members, run_bytes, share=len(members) / total_runs)
         )
         for split, members in splits.items()

@@ -22,8 +22,10 @@ def joined(phrases: Sequence[str]) -> str:
 def _phrase(stages: Sequence[Stage], article: str) -> str:
     first = stages[0]
     noun = first.product or first.name
-    if len(stages) > 1:
-        return counted(len(stages), noun, f"{noun}es" if noun.endswith("x") else None)
+    # The number of a group of runs comes from a hash, and would tell the reader nothing.
+    if len(stages) > 1 or (first.part and first.part.unit == "group"):
+        head, of, rest = noun.partition(" of ")
+        return counted(len(stages), head, f"{head}es" if head.endswith("x") else None) + of + rest
     if first.part:
         return f"{article}{noun} of {first.part.group} {first.part.name}"
     return f"{article}{first.split} {noun}" if first.split else f"{article}{noun}"

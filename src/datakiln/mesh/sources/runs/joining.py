@@ -115,7 +115,11 @@ class JoinedMesh:
             chosen = blocks_named(pattern, blocks)
             if not chosen and not (names and has_magic(pattern)):
                 named = did_you_mean(pattern, names) if len(set(names)) > 1 else ""
-                remedy = named or "It names no boundaries. If a field holds the types, map `node_type` in `fields`."
+                remedy = (
+                    f"{named} If only some runs have this boundary, write it as the pattern `{pattern}*`."
+                    if named
+                    else "It names no boundaries. If a field holds the types, map `node_type` in `fields`."
+                )
                 raise DataError(f"`node_types` names `{pattern}`, which the mesh lacks.\n{remedy}")
             for block in chosen:
                 types[self.boundary_nodes(block)] = number
