@@ -47,3 +47,10 @@ def test_help_and_version_import_nothing_heavy(project, flag, answer):
     assert answer in output
     assert "typer" in imported
     assert not imported & {"numpy", "yaml", "snakemake", "datakiln.pipeline.config.validation"}
+
+
+def test_inspect_lists_the_settings_of_a_result_without_the_empty_ones(lab):
+    rows = [line.split() for line in lab.datakiln("inspect", "results/sea").partition("Settings of")[2].splitlines()]
+    assert ["scaler", "robust"] in rows
+    assert "splits.train" in [row[0] for row in rows if row]
+    assert [row for row in rows if "null" in row] == []

@@ -1,7 +1,7 @@
 """`datakiln inspect`, which describes a source or a result."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import rich.box
@@ -47,14 +47,19 @@ def _describe_result(folder: Path) -> Sequence[TextTable]:
         return []
     if manifest.kind not in KINDS:
         raise DataError(f"{folder} holds a dataset of the unknown kind {manifest.kind!r}.\nUpgrade datakiln.")
-    settings = [
-        (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        for key, value in manifest.settings.items()
-    ]
     warnings = [TextTable("Warnings", [(warning,) for warning in manifest.warnings])] if manifest.warnings else []
     return [
         *warnings,
-        TextTable(f"Settings of {manifest.dataset}", settings),
-        TextTable("Files", [(name, size_text(file.size)) for name, file in manifest.files.items()]),
         *inspector(manifest.kind).describe_result(folder),
+        TextTable("Files", [(name, size_text(file.size)) for name, file in manifest.files.items()]),
+        TextTable(f"Settings of {manifest.dataset}", list(_setting_rows(manifest.settings))),
     ]
+
+
+def _setting_rows(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted name and the value of each setting that is not empty."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _setting_rows(value, f"{prefix}{key}.")
+        elif value not in (None, []):
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
