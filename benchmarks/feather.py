@@ -20,7 +20,7 @@ from benchmarks.measure import (
 from benchmarks.synthetic import FIRST_YEAR, ocean_settings, write_ocean_feather
 
 
-def building(root: Path, years: int, goal: float | None) -> dict[str, Run]:
+def building(root: Path, years: int, goal: float | None = None) -> dict[str, Run]:
     """Print the time and memory of a build beside the baseline's, and return each stage's run by its label."""
     source = write_ocean_feather(root / "sea.feather", years)
     settings, stages = ocean_settings(source, years), {}
@@ -56,7 +56,7 @@ def building(root: Path, years: int, goal: float | None) -> dict[str, Run]:
 def main(years: int) -> None:
     heading("A table in feather: 180 x 360 cells, 14 columns, 777,600 rows a year")
     with scratch() as name:
-        memory_rows({f"{years} years": building(Path(name), years, 2.2)})
+        memory_rows({f"{years} years": building(Path(name), years)})
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def main(short: int, long: int, longest: int) -> None:
     heading("Grid: 180 x 360 cells, 14 columns, 777,600 rows a year")
     with scratch() as name:
         root = Path(name)
-        stages = {f"{short} years": building(root, short, 2.2)}
+        stages = {f"{short} years": building(root, short)}
         batches(root / "results" / "a")
         stages[f"{long} years"] = building(root, long, 2.5)
         indexing(root)
