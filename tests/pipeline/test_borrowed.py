@@ -72,7 +72,19 @@ def test_columns_that_name_the_coordinates_fit_the_datasets_own_normalizer(pair)
     assert cube.read_bytes() == fitted
 
 
-def test_two_datasets_that_borrow_from_each_other_are_refused(pair):
+def test_a_dataset_keeps_the_fit_that_it_published_and_lends_it(pair):
+    pair.build()
+    first, _ = normalizers(pair)
+    pair.change("sea", normalizer="results/sea")
+    pair.write_sea(seed=1)
+    assert "sea/cube-train" in pair.build()
+    assert normalizers(pair) == [first, first]
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_two_datasets_that_borrow_from_each_other_are_refused(pair, is_built):
+    if is_built:
+        pair.build()
     pair.change("sea", normalizer="results/new")
     with pytest.raises(DataError, match="fit its own `normalizer`"):
         pair.build()

@@ -28,7 +28,7 @@ class Dataset(Generic[S]):
     code_key: Callable[[str, Sequence[str]], str]
     """Given a module's dotted name and some distributions, returns a key that changes with their code."""
     publisher_of: Callable[[Path], "DatasetSettings | None"]
-    """Returns the settings of the config's other dataset that publishes this file, built or not, if there is one."""
+    """Returns the settings of the config's dataset that publishes this file, built or not, if there is one."""
     published: frozenset[str] = frozenset()
     """The names of the files that were last published for it."""
     own_folders: tuple[Path, ...] = ()

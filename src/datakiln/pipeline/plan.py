@@ -52,7 +52,7 @@ class Plan:
         self.origins = Origins(self.store.origins_folder)
         self._others = {} if others is None else others
         self.code_keys: CodeKeys = next(iter(others.values())).code_keys if others else CodeKeys(config.output_dir)
-        self._keys: dict[Stage, str | None] = {}
+        self._keys: dict[Stage, str] = {}
         self._option_keys = ValueKeys()
         self._entries: dict[Stage, Entry] = {}
         self._loans: dict[Path, Loan] = {}
@@ -105,19 +105,9 @@ class Plan:
     def key(self, stage: Stage) -> str:
         """Return the key of the stage's entry: its recipe, and the keys of all that it needs or borrows."""
         if stage not in self._keys:
-            self._keys[stage] = None  # Marks it as being worked out, by which a circle of loans is noticed.
-            try:
-                needs, loans = [self.key(need) for need in stage.needs], [loan.key for loan in self.loans(stage)]
-                self._keys[stage] = key_of(recipe=self.recipe_key(stage), needs=needs, loans=loans)
-            finally:
-                if self._keys[stage] is None:
-                    del self._keys[stage]
-        if (key := self._keys[stage]) is None:
-            raise DataError(
-                f"{self.name}: it borrows {stage.borrowed[0]}, which is itself made from this dataset.\n"
-                "Let one of these datasets fit its own `normalizer`."
-            )
-        return key
+            needs, loans = [self.key(need) for need in stage.needs], [loan.key for loan in self.loans(stage)]
+            self._keys[stage] = key_of(recipe=self.recipe_key(stage), needs=needs, loans=loans)
+        return self._keys[stage]
 
     def recipe_key(self, stage: Stage) -> str:
         """Return a key for all that decides a stage's result, other than the files of other stages."""
@@ -197,9 +187,9 @@ class Plan:
         return examined
 
     def _publisher(self, path: Path) -> str | None:
-        """Return the other dataset whose result folder holds this path, unless a user put a file of their own there."""
+        """Return the dataset whose result folder holds this path, unless a user put a file of their own there."""
         resolved = path.resolve()
-        for name in self.config.datasets.keys() - {self.name}:
+        for name in self.config.datasets:
             store = DatasetStore(self.config.output_dir, name)
             if resolved.parent == store.results.resolve():
                 return name if not resolved.exists() or resolved.name in store.published_names() else None
@@ -211,7 +201,7 @@ class Plan:
     def _loan(self, path: Path) -> Loan:
         """Find the file that a borrowed path stands for: another dataset's stored one, or else the path itself."""
         name = self._publisher(path)
-        if name is None or self.config.datasets[name].frozen:
+        if name is None or name == self.name or self.config.datasets[name].frozen:
             return Loan(path, checksum(path) if path.exists() else None)
         lender = self._others.get(name) or Plan(self.config, name, self._others)
         for stage in lender.stages:

@@ -88,11 +88,16 @@ def _of_saved(dataset: Dataset[GridSettings], setting: Path, seen: frozenset[Pat
     """Follow `normalizer` from one dataset to the next, to the settings that fit it or to a file of no dataset."""
     file = _file_named(setting)
     if file in seen:
-        raise DataError(f"the `normalizer` settings go in a circle through {file}.\nRemove one of them.")
+        raise DataError(
+            f"the `normalizer` settings go in a circle through {file}.\n"
+            "Let one of these datasets fit its own `normalizer`."
+        )
     if isinstance(publisher := dataset.publisher_of(file), GridSettings) and not publisher.frozen:
         if publisher.normalizer is None:
             return _of_settings(publisher)
-        return replace(_of_saved(dataset, publisher.normalizer, seen | {file}), saved=None)
+        # A dataset may name the file that it published itself, and then keeps that fit.
+        if _file_named(publisher.normalizer).resolve() != file.resolve():
+            return replace(_of_saved(dataset, publisher.normalizer, seen | {file}), saved=None)
     if not file.exists():
         raise missing_source(f"the `normalizer` {file} does not exist. Build the dataset that it belongs to first.")
     fit = read_fit(file)
