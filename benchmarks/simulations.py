@@ -61,8 +61,13 @@ def measure_building(root: Path, runs: int, frames: int) -> None:
     settings = {"kind": "mesh", "source": root / "runs/*/case.pvd", "dimensions": 2}
     size = sum(file.stat().st_size for file in root.glob("runs/*/*"))
     few = run_snakemake(root, {"a": settings | {"source": root / "few/*/case.pvd"}})
-    loop = run([sys.executable, "-c", READ_LOOP, root / "runs"])
-    whole = run_snakemake(root, {"a": settings | {"splits": {"train": 0.8, "valid": 0.1, "test": 0.1}}})
+    splits = {"train": 0.8, "valid": 0.1, "test": 0.1}
+    loop, whole = medians(
+        {
+            "loop": lambda: run([sys.executable, "-c", READ_LOOP, root / "runs"]),
+            "whole": lambda: run_snakemake(root, {"a": settings | {"splits": splits}}),
+        }
+    ).values()
     write_runs(root / "runs", range(runs, runs + 10), frames)
     grown = rerun_snakemake(root)
 
