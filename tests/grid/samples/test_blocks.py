@@ -1,7 +1,10 @@
 """What is particular to cubes that are built from blocks."""
 
+import ast
 import shutil
 import subprocess
+import threading
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -46,6 +49,24 @@ def test_the_size_of_tiles_does_not_change_a_cube(project, patch, size, steps):
     shutil.rmtree(project.results)
     with mock.patch.multiple(from_blocks, TILE_BYTES=size, TILE_STEPS=steps):
         np.testing.assert_equal(arrays_of(build(project, settings)), expected)
+
+
+@pytest.mark.parametrize("form", ["table", "sources"])
+def test_no_two_threads_parse_python_syntax_at_once(project, form):
+    """Python 3.11 before 3.11.8 may then raise a SystemError, and `np.load` parses the header of each `.npy` so."""
+    parsing, counts, real_parse = set(), [], ast.parse
+
+    def slow_parse(*arguments, **keywords):
+        parsing.add(threading.get_ident())
+        time.sleep(0.002)
+        counts.append(len(parsing))
+        parsing.remove(threading.get_ident())
+        return real_parse(*arguments, **keywords)
+
+    settings = settings_for(world_of(), project.folder, form) | {"derived": {"gust": "wind * 2"}}
+    with mock.patch.object(ast, "parse", slow_parse), mock.patch.object(from_blocks, "TILE_BYTES", 1):
+        build(project, settings, transform={"sst": "anomaly"})
+    assert max(counts) == 1
 
 
 def test_whole_maps_are_stored_time_first(project):
@@ -182,8 +203,8 @@ def test_the_report_shows_units_sources_leads_and_held_out_cells_and_warns_of_no
 def test_a_source_may_be_dated_by_its_names_and_planning_it_again_opens_no_file(project):
     world = world_of()
     expected = arrays_of(build(project, settings_for(world, project.folder, "table")))
-    for time in world.indexes["time"]:
-        world.sel(time=time, drop=True).to_netcdf(project.folder / f"sea_{time:%Y%m}.nc")
+    for month in world.indexes["time"]:
+        world.sel(time=month, drop=True).to_netcdf(project.folder / f"sea_{month:%Y%m}.nc")
     settings = settings_for(world, project.folder, "table") | {"source": "sea_{year}{month}.nc"}
     np.testing.assert_equal(arrays_of(build(project, settings)), expected)
     opened, real_open = [], Path.open

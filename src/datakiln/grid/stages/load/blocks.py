@@ -12,6 +12,7 @@ depends on other periods, so it stays the same, byte for byte, when its source g
 """
 
 import json
+import threading
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from datakiln.grid.timeline import Integers, Timeline
 UNDATED = "undated"
 OBSERVED_CELL = np.dtype([("place", "<i8"), ("value", "<f4")])
 """Points fill few cells, so only those are stored. `place` is the position in (row, latitude, longitude), ascending."""
+_OPENING = threading.Lock()
+"""`np.load` parses a header with `ast`, which fails at random in two threads at once on Python before 3.11.8."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,8 @@ class Blocks:
         values = np.full((len(steps), len(band), len(self.layout.longitude)), np.nan, np.float32)
         for file, positions, rows in self._rows(channel, steps):
             # The map is dropped at once, so its pages do not pile up in the job's memory.
-            stored = np.load(file, mmap_mode="r")
+            with _OPENING:
+                stored = np.load(file, mmap_mode="r")
             if stored.dtype == OBSERVED_CELL:
                 self._scatter(stored, rows, band, values, positions)
             else:
