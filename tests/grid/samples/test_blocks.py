@@ -53,7 +53,7 @@ def test_the_size_of_tiles_does_not_change_a_cube(project, patch, size, steps):
 
 @pytest.mark.parametrize("form", ["table", "sources"])
 def test_no_two_threads_parse_python_syntax_at_once(project, form):
-    """Python 3.11 before 3.11.8 may then raise a SystemError, and `np.load` parses the header of each `.npy` so."""
+    """`np.load` reads a header with `ast.parse`, which before Python 3.11.8 can fail if two threads call it at once."""
     parsing, counts, real_parse = set(), [], ast.parse
 
     def slow_parse(*arguments, **keywords):
