@@ -1,6 +1,7 @@
 """Zarr stores of both versions, written by xarray."""
 
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -44,6 +45,33 @@ def test_a_zipped_store_with_shards_and_numpy_dates_is_read(kiln):
         group.create_array(name, data=MONTHS.values if name == "time" else field()[name].values, dimension_names=[name])
     shutil.make_archive(kiln.folder / "a", "zip", kiln.folder / "a.zarr")
     kiln.build(source="a.zip").assert_right()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("folder", ["a.zarr", "order/2001/a.zarr"])
+def test_a_store_that_was_zipped_with_its_folder_is_read(kiln, version, folder):
+    field().to_zarr(kiln.folder / folder, zarr_format=version, consolidated=False)
+    packed = shutil.make_archive(kiln.folder / "a", "zip", kiln.folder, folder)
+    with zipfile.ZipFile(packed, "a") as archive:
+        archive.writestr("__MACOSX/._a.zarr", "The Finder's attributes.")
+    kiln.build(source="a.zip").assert_right()
+
+
+def test_a_name_that_two_groups_hold_does_not_depend_on_the_folder_in_the_zip(kiln):
+    field().to_zarr(kiln.folder / "a.zarr", consolidated=False)
+    (field() + 1).to_zarr(kiln.folder / "a.zarr", group="inner", consolidated=False)
+    shutil.make_archive(kiln.folder / "a", "zip", kiln.folder, "a.zarr")
+    built = kiln.build(sources={"a": {"path": "a.zip", "variables": {"v": "`inner/v`"}}})
+    built.assert_right(expected=right_values() + 1)
+
+
+def test_a_zip_of_two_stores_builds_once_it_is_unpacked(kiln):
+    for year, part in field().groupby("time.year"):
+        part.to_zarr(kiln.folder / "order" / f"{year}.zarr", consolidated=False)
+    packed = shutil.make_archive(kiln.folder / "a", "zip", kiln.folder, "order")
+    assert "Unpack it with `unzip`" in kiln.refusal(source="a.zip")
+    shutil.unpack_archive(packed, kiln.folder / "unpacked")
+    kiln.build(source="unpacked/order/*.zarr").assert_right()
 
 
 def test_a_single_array_a_damaged_chunk_and_nameless_dimensions_are_refused_and_build_once_mended(kiln):

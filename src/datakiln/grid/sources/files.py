@@ -90,13 +90,31 @@ def format_of(path: Path) -> Format | None:
     if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
         return marked
     named = _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-    if start.startswith(b"PK\x03\x04") and _is_zipped_zarr(path):
+    if start.startswith(b"PK\x03\x04") and zarr_folder_in_zip(path) is not None:
         return "zarr"
     if other := _other_format(path, start, named):
         raise DataError(f"{path} is {other[0]}.\n{other[1]}")
     # A bulletin's heading may come before the first message, whose eighth byte is its edition.
     at = start.find(b"GRIB")
     return "grib" if at >= 0 and start[at + 7 : at + 8] in (b"\x01", b"\x02") else named
+
+
+def zarr_folder_in_zip(path: Path) -> str | None:
+    """Return the folder of the Zarr store in a ZIP archive that holds nothing else, or `None` for any other file.
+
+    The folder is the empty string where the store's contents were zipped without it.
+    """
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # The Finder adds `__MACOSX` beside whatever it compresses.
+            names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    except zipfile.BadZipFile:
+        return None
+    start_of_all = os.path.commonprefix(names)
+    folder = start_of_all[: start_of_all.rfind("/") + 1]
+    return None if {folder + name for name in _ZARR_METADATA}.isdisjoint(names) else folder.removesuffix("/")
 
 
 def require_readers(formats: Iterable[Format | None]) -> None:
@@ -163,13 +181,3 @@ def _other_format(path: Path, start: bytes, named: Format | None) -> tuple[str, 
         return "a spreadsheet", "Save the sheet as CSV."
     start = start.lstrip()
     return next((other for mark, other in _OTHER_FORMATS.items() if start.startswith(mark)), None)
-
-
-def _is_zipped_zarr(path: Path) -> bool:
-    import zipfile
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return not set(archive.namelist()).isdisjoint(_ZARR_METADATA)
-    except zipfile.BadZipFile:
-        return False

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.sources.arrays.formats.stored import ArrayCollection, NamedArray, decoding
+from datakiln.grid.sources.files import zarr_folder_in_zip
 
 # Each codec has an error of its own for a damaged chunk.
 _ERRORS = (OSError, ValueError, RuntimeError, KeyError, TypeError, EOFError, zlib.error)
@@ -26,28 +27,32 @@ _SECONDS_SINCE_1970 = "seconds since 1970-01-01"
 def open_zarr(path: Path) -> Iterator[ArrayCollection]:
     """Open a store for reading. The arrays of its groups are listed with those of its root."""
     store = zarr.storage.LocalStore(path, read_only=True) if path.is_dir() else zarr.storage.ZipStore(path, mode="r")
+    folder = None if path.is_dir() else zarr_folder_in_zip(path)
     with closing(store):
         with decoding("Zarr", *_ERRORS):
-            if isinstance(zarr.open(store, mode="r"), zarr.Array):
+            if isinstance(zarr.open(store, path=folder, mode="r"), zarr.Array):
                 raise DataError("it is a single Zarr array, without coordinates.\nName the store that holds it.")
             # Consolidated metadata is only a copy, and is stale after many ways of appending to a store.
-            root = zarr.open_group(store, mode="r", use_consolidated=False)
+            root = zarr.open_group(store, path=folder, mode="r", use_consolidated=False)
             arrays: dict[str, NamedArray] = {}
-            _add_group(root, arrays, {})
+            _add_group(root, "", arrays, {})
         yield ArrayCollection(arrays, lambda name: str(root.attrs.get(name, "")).strip())
 
 
-def _add_group(group: Any, arrays: dict[str, NamedArray], inherited: dict[str, str]) -> None:
-    """Add a group's arrays by name, as a store has no order. A name that is taken gets the group's path."""
+def _add_group(group: Any, prefix: str, arrays: dict[str, NamedArray], inherited: dict[str, str]) -> None:
+    """Add a group's arrays by name, as a store has no order.
+
+    A name that is taken gets `prefix`, which is the group's path from the root of the store.
+    """
     members = dict(sorted(group.members(), key=lambda member: str(member[0])))
     own = {name: each for name, each in members.items() if isinstance(each, zarr.Array)}
-    names = inherited | {name: each.path if name in arrays else name for name, each in own.items()}
+    names = inherited | {name: prefix + name if name in arrays else name for name in own}
     for name, array in own.items():
         if array.dtype.kind in "fiubMmSUOT":
             dimensions = tuple(names.get(each, each) for each in _dimensions_of(array))
             arrays[names[name]] = _stored_array(names[name], array, dimensions)
     for name in sorted(members.keys() - own.keys()):
-        _add_group(members[name], arrays, names)
+        _add_group(members[name], f"{prefix}{name}/", arrays, names)
 
 
 def _dimensions_of(array: Any) -> list[str]:
