@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tarfile
+import zipfile
 
 import netCDF4
 import numpy as np
@@ -79,6 +80,15 @@ def test_what_came_in_place_of_the_data_is_named(kiln, content, words):
     kiln.file.write_bytes(content)
     assert words in kiln.refusal()
     kiln.build(field()).assert_right()
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "A.XLSX", "a.ods"])
+def test_a_spreadsheet_is_not_taken_for_an_archive_and_its_rows_build_as_csv(kiln, name):
+    with zipfile.ZipFile(kiln.folder / name, "w") as workbook:
+        workbook.writestr("sheet.xml", "<sheet/>")
+    assert f"{name} is a spreadsheet.\nSave the sheet as CSV." in kiln.refusal(source=name)
+    field().to_dataframe().to_csv(kiln.folder / "a.csv")
+    kiln.build(sources={"a": {"path": "a.csv"}}).assert_right()
 
 
 @pytest.mark.parametrize("version", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT"])
