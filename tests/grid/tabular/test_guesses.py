@@ -217,9 +217,64 @@ def test_a_mooring_beside_a_grid_gives_the_labels_as_points(data, init):
     assert np.argwhere(np.isfinite(np.load(cube)[..., -1]).all(axis=2)).tolist() == [[5, 4]]
 
 
+@pytest.mark.parametrize(
+    ("places", "cells"),
+    [
+        ([(12.3, 45.6), (-21.7, 101.2)], [[1, 10], [5, 4]]),
+        ([(2, 195), (2, 225), (2, 255)], [[4, 19], [4, 22], [4, 25]]),
+        ([(12.3, 45.6), (-21.7, 101.2), (31.7, 295.8)], [[1, 10], [5, 4], [7, 29]]),
+    ],
+)
+def test_several_moorings_in_one_table_are_points_on_the_grid_beside_them(data, init, places, cells):
+    field("sst", MONTHS).to_netcdf(data / "a.nc")
+    rows = [(month, *place, 400) for month in MONTHS for place in places]
+    pd.DataFrame(rows, columns=["time", "lat", "lon", "pco2"]).to_csv(data / "buoys.csv", index=False)
+    project, datasets = init(data / "a.nc", data / "buoys.csv")
+    [cube] = (project.results / next(iter(datasets))).glob("preprocessed_train*[0-9]_data_1.npy")
+    assert np.argwhere(np.isfinite(np.load(cube)[..., -1]).all(axis=2)).tolist() == cells
+
+
 def test_a_table_with_unusual_places_builds_once_they_are_renamed(data, init):
     table_of().rename(columns={"latitude": "y", "longitude": "x"}).to_csv(data / "a.csv", index=False)
     with pytest.raises(DataError, match="name them `latitude` and `longitude`"):
         init(data / "a.csv")
     table_of().to_csv(data / "a.csv", index=False)
     assert init(data / "a.csv")[1]["a"]["target"] == "pco2"
+
+
+def test_a_series_that_repeats_its_times_builds_once_its_places_are_renamed(data, init):
+    field("sst", MONTHS).to_netcdf(data / "a.nc")
+    buoys = pd.DataFrame({"time": MONTHS.repeat(2), "north": [12.3, -21.7] * 24, "east": [45.6, 101.2] * 24})
+    buoys.assign(pco2=400).to_csv(data / "buoys.csv", index=False)
+    with pytest.raises(DataError, match=r"buoys.csv has several rows for 2001-01-01(?s:.*)Rename them to `latitude`"):
+        init(data / "a.nc", data / "buoys.csv")
+    buoys.assign(pco2=400).rename(columns={"north": "latitude", "east": "longitude"}).to_csv(
+        data / "buoys.csv", index=False
+    )
+    [dataset] = init(data / "a.nc", data / "buoys.csv")[1].values()
+    assert (dataset["sources"]["buoys"]["points"], dataset["target"]) == (True, "pco2")
+
+
+def test_a_file_without_variables_can_be_left_out(data, init):
+    field("sst", MONTHS).to_netcdf(data / "a.nc")
+    xr.Dataset(attrs={"title": "An order that matched nothing"}).to_netcdf(data / "b.nc")
+    with pytest.raises(DataError, match=r"b.nc.* no variable"):
+        init(data / "a.nc", data / "b.nc")
+    assert init(data / "a.nc")[1]["a"]["target"] == "sst"
+
+
+def test_a_map_without_dates_builds_together_with_a_dated_grid(data, init):
+    field("z").to_netcdf(data / "relief.nc")
+    with pytest.raises(DataError, match=r"relief.nc has no dates(?s:.*)together with a dated grid"):
+        init(data / "relief.nc")
+    field("sst", MONTHS).to_netcdf(data / "a.nc")
+    [dataset] = init(data / "a.nc", data / "relief.nc")[1].values()
+    assert without_paths(dataset)["relief"] == {"variables": ["z"], "time": "static"}
+
+
+def test_products_that_share_no_step_build_one_at_a_time(data, init):
+    field("sst", DAYS[:15]).to_netcdf(data / "a.nc")
+    field("chl", DAYS[15:30]).to_netcdf(data / "b.nc")
+    with pytest.raises(DataError, match=r"a.nc and .*b.nc have no time step in common"):
+        init(data / "a.nc", data / "b.nc")
+    assert init(data / "a.nc")[1]["a"]["target"] == "sst"

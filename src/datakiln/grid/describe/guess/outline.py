@@ -55,7 +55,7 @@ def pattern_of(argument: Path) -> Path | None:
 def outlines_of(pattern: Path, argument: Path, *, stations_as_points: bool = False) -> list[FileOutline]:
     """Look at each file that matches. Files on one grid share one copy of it, since there may be thousands.
 
-    With `stations_as_points`, a table at one place, such as a mooring's, is taken for points and not for a grid.
+    With `stations_as_points`, a table of one or two moorings, or of a line of them, is taken for points, not a grid.
     """
     files = matches(pattern)
     require_readers(map(format_of, files))
@@ -92,8 +92,9 @@ def _contents_of(path: Path, stations_as_points: bool) -> FileContents:
     """Describe a file as maps or a series, or else as points."""
     with suppress(NotOnAGridError), open_source(path, ReadOptions()) as file:
         grids = [group.places for group in file.contents.groups if isinstance(group.places, RectilinearGrid)]
-        is_station = any(len(grid.latitude) == len(grid.longitude) == 1 for grid in grids)
-        if not (stations_as_points and is_station and format_of(path) not in ARRAY_FORMATS):
+        # Any two places fit a grid of 2 x 2 cells, and a line of moorings fits one that is one cell wide.
+        are_stations = any(1 in grid.shape or grid.shape == (2, 2) for grid in grids)
+        if not (stations_as_points and are_stations and format_of(path) not in ARRAY_FORMATS):
             return file.contents
     with open_source(path, ReadOptions(points=True)) as file:
         return file.contents
