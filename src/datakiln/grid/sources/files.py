@@ -112,9 +112,11 @@ def zarr_folder_in_zip(path: Path) -> str | None:
             names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
     except zipfile.BadZipFile:
         return None
-    start_of_all = os.path.commonprefix(names)
-    folder = start_of_all[: start_of_all.rfind("/") + 1]
-    return None if {folder + name for name in _ZARR_METADATA}.isdisjoint(names) else folder.removesuffix("/")
+    metadata = [name for name in names if name.rpartition("/")[2] in _ZARR_METADATA]
+    if not metadata:
+        return None
+    folder = min(metadata, key=lambda name: name.count("/")).rpartition("/")[0]
+    return folder if not folder or all(name.startswith(f"{folder}/") for name in names) else None
 
 
 def require_readers(formats: Iterable[Format | None]) -> None:
