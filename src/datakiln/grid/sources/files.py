@@ -100,9 +100,9 @@ def format_of(path: Path) -> Format | None:
 
 
 def zarr_folder_in_zip(path: Path) -> str | None:
-    """Return the folder of the Zarr store in a ZIP archive that holds nothing else, or `None` for any other file.
+    """Return the folder inside a ZIP archive that is a Zarr store, or the empty string if the archive's root is one.
 
-    The folder is the empty string where the store's contents were zipped without it.
+    Return `None` if there is no store, or if files lie outside its folder, since reading it would pass them over.
     """
     import zipfile
 
