@@ -1,7 +1,10 @@
 """Zarr stores of both versions, written by xarray."""
 
 import shutil
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,3 +103,14 @@ def test_a_missing_extra_is_named_before_any_job(kiln, monkeypatch):
     monkeypatch.setattr(files, "find_spec", lambda name: None)
     assert "pip install '.[zarr]'" in kiln.refusal(source="a.zarr")
     assert not (kiln.folder / "logs").exists()
+
+
+@pytest.mark.parametrize(("version", "metadata"), [(2, ".zarray"), (3, "zarr.json")])
+def test_several_damaged_arrays_give_one_message_and_no_traceback(tmp_path, version, metadata):
+    field().to_zarr(tmp_path / "a.zarr", zarr_format=version, consolidated=False)
+    for file in tmp_path.glob(f"a.zarr/*/{metadata}"):
+        file.write_text("{")
+    command = [Path(sys.executable).with_name("datakiln"), "inspect", "a.zarr"]
+    problem, *rest = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr.splitlines()
+    assert problem.startswith("a.zarr: it is cut short, damaged or not Zarr")
+    assert rest == ["Download or copy it again."]

@@ -1,6 +1,7 @@
 """Zarr stores of versions 2 and 3, in a folder or a ZIP archive, as stored arrays."""
 
 import base64
+import logging
 import struct
 import zlib
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ _ERRORS = (OSError, ValueError, RuntimeError, KeyError, TypeError, EOFError, zli
 _NETCDF_FLOAT_FILL = 9.969209968386869e36
 """A store that was converted from NetCDF keeps this wherever the file had no value."""
 _SECONDS_SINCE_1970 = "seconds since 1970-01-01"
+
+# zarr reads arrays and chunks in concurrent tasks, and raises the first failure, which becomes a `DataError` here.
+# asyncio would log each further failure with a traceback, under a heading that names the task's file in zarr.
+logging.getLogger("asyncio").addFilter(lambda record: "/zarr/" not in record.getMessage())
 
 
 @contextmanager
