@@ -63,6 +63,6 @@ def test_results_verify_and_can_stay_frozen(project):
 )
 def test_a_newer_format_version_is_refused(tmp_path, name, file, read):
     folder = shutil.copytree(V1 / name, tmp_path / name)
-    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | {"format_version": 3}))
-    with pytest.raises(ValueError, match=r"has format version 3, and this datakiln reads up to 2\. Upgrade"):
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | {"format_version": 99}))
+    with pytest.raises(ValueError, match=r"has format version 99, and this datakiln reads up to \d\. Upgrade"):
         read(folder)

@@ -101,7 +101,6 @@ def test_warped_quadrilaterals_need_cell_type(project, as_arrays):
         else write_surface(project, WARPED)
     )
     assert len(edges_of(FrameDataset(build(project, source), "train")[0])) == 40
-    assert project.manifest("a")["format_version"] == 1
     assert_quadrilaterals(project, build(project, source, cell_type="quadrilateral"))
     with pytest.raises(DataError, match="its cells have 4 corners, and a wedge has 6"):
         build(project, source, cell_type="wedge")

@@ -56,7 +56,6 @@ def test_every_format_gives_the_same_trajectory(project, name):
     [stored] = attributes(folder)
     assert stored["name"] == source.name
     assert list(stored.get("times", ())) == ([] if source.is_dir() else list(TIMES))
-    assert project.manifest("a")["format_version"] == 1
     assert project.warnings("a") == []
 
 

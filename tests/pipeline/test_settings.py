@@ -11,7 +11,9 @@ from tests.lab import DATASETS
 VARIATIONS = {kind: import_module(f"tests.{kind}.other_values") for kind in KINDS}
 OTHER_VALUES = {kind: module.OTHER_VALUES for kind, module in VARIATIONS.items()}
 NAMES = {settings["kind"]: name for name, settings in DATASETS.items()}
-CASES = [(kind, key) for kind in KINDS for key in planner(kind).SETTINGS.model_fields if key not in ("kind", "frozen")]
+# `allow` changes no number. The test of each refusal covers it.
+UNTRIED = ("kind", "frozen", "allow")
+CASES = [(kind, key) for kind in KINDS for key in planner(kind).SETTINGS.model_fields if key not in UNTRIED]
 
 
 def test_every_setting_has_another_value_to_try():

@@ -9,4 +9,4 @@ with running_job(LoadOptions) as job:
     if job.options.recipe.points:
         load_points(paths_of(job.sources), job.options, job.out)
     else:
-        load_maps(paths_of(job.sources), job.options, job.out, job.reuse_from_part)
+        load_maps(paths_of(job.sources), job.options, job.out, job.reuse)

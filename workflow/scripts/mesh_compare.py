@@ -5,4 +5,4 @@ from datakiln.mesh.stages.runs.options import CompareOptions
 from datakiln.pipeline.run.job import running_job
 
 with running_job(CompareOptions) as job:
-    job.require_format_version(compare_runs(job.inputs, job.options, job.out))
+    compare_runs(job.inputs, job.options, job.out)

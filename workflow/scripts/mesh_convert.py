@@ -6,5 +6,4 @@ from datakiln.pipeline.run.job import running_job
 
 with running_job(RecordOptions) as job:
     _metadata, *shards = job.sources
-    version = convert_split([shard.path for shard in shards], job.options, job.out, threads=job.threads)
-    job.require_format_version(version)
+    convert_split([shard.path for shard in shards], job.options, job.out, threads=job.threads)

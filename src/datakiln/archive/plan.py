@@ -8,6 +8,7 @@ from datakiln.archive.sources.walk import FolderSource
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 
 SETTINGS = ArchiveSettings
+FORMAT_VERSION = 1
 
 # Opening a file on a busy shared file system takes about as long as moving this many bytes.
 _BYTES_PER_OPENING = 500_000

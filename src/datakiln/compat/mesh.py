@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from datakiln.core.errors import DataError, did_you_mean
+from datakiln.core.shards import find_splits, in_order
 from datakiln.mesh.sources.records.metadata import RecordMetadata, read_metadata
-from datakiln.mesh.sources.records.splits import find_splits, in_order
 
 
 def load_dataset(path: str | os.PathLike[str], split: str) -> Any:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from datakiln.core.reuse import never_reuse
 from datakiln.core.stage import Dataset
 from datakiln.grid.legacy import conventions_of
 from datakiln.grid.normalizer_file import Fit
@@ -69,7 +70,7 @@ class LoadedArrays:
             assert isinstance(stage.options, LoadOptions)
             self._blocks[stage.label] = folder = scratch / stage.label
             folder.mkdir()
-            load_maps(paths_of(stage.sources), stage.options, folder, link_earlier=lambda names: False)
+            load_maps(paths_of(stage.sources), stage.options, folder, never_reuse)
         self.catalog = BlockCatalog(loads.layout, {}, {})
         self.latitude, self.longitude = loads.layout.latitude, loads.layout.longitude
 

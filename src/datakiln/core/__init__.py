@@ -1,1 +1,1 @@
-"""What the three kinds of dataset share. Nothing here is public."""
+"""What the kinds of dataset share. Nothing here is public."""

@@ -8,9 +8,8 @@ from typing import Any, Self
 from datakiln.core.errors import DataError
 
 MANIFEST = "manifest.json"
-# A result has the first format version unless one of its stages asks for a later one, which earlier readers refuse.
-FORMAT_VERSION = 1
-NEWEST_FORMAT_VERSION = 2
+# The kinds share one sequence of format versions. Each writes the one in its `plan.py`, and reads all before it.
+NEWEST_FORMAT_VERSION = 3
 
 
 class NoManifestError(DataError):
@@ -47,7 +46,7 @@ class Manifest:
     sources: dict[str, Fingerprint]
     files: dict[str, FileRecord]
     warnings: list[str]
-    format_version: int = FORMAT_VERSION
+    format_version: int
 
     def to_json(self) -> dict[str, Any]:
         """Return the file's content, with `format_version` as its first key."""
@@ -60,10 +59,10 @@ class Manifest:
             dataset=content["dataset"],
             kind=content["kind"],
             settings=dict(content["settings"]),
-            sources={name: Fingerprint(**each) for name, each in content["sources"].items()},
-            files={name: FileRecord(**each) for name, each in content["files"].items()},
+            sources={name: Fingerprint(**source) for name, source in content["sources"].items()},
+            files={name: FileRecord(**file) for name, file in content["files"].items()},
             warnings=list(content["warnings"]),
-            format_version=content.get("format_version", FORMAT_VERSION),
+            format_version=content.get("format_version", 1),
         )
 
 

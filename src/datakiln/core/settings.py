@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 MAX_NAME_BYTES = 80
 
@@ -26,6 +26,20 @@ Name = Annotated[str, AfterValidator(check_name)]
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 """A path in the config, in which `~` stands for the home folder."""
+
+
+def _in_lower_case(name: Any) -> Any:
+    return name.strip().lower() if isinstance(name, str) else name
+
+
+def _sorted_once(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
+
+
+Choice = TypeVar("Choice")
+
+Allowed = Annotated[tuple[Annotated[Choice, BeforeValidator(_in_lower_case)], ...], AfterValidator(_sorted_once)]
+"""The type of a kind's setting `allow`, as in `Allowed[Literal["mixed_units"]]`. Order and letter case do not count."""
 
 
 class Settings(BaseModel):

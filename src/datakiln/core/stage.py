@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
-from datakiln.core.manifest import FORMAT_VERSION
 from datakiln.core.sources import Source
 
 if TYPE_CHECKING:
@@ -104,8 +103,6 @@ class Stage:
 
     If these files, the code, the options and the sources equal those of a stored entry, nothing is computed.
     """
-    format_version: int = FORMAT_VERSION
-    """The earliest format version whose readers read its files correctly. `Job.require_format_version` can raise it."""
 
     @property
     def label(self) -> str:

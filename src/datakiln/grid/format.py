@@ -5,6 +5,8 @@ from typing import Literal
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
 
+FORMAT_VERSION = 2
+
 TimeStep = Literal["month", "day", "year", "1h", "2h", "3h", "4h", "6h", "8h", "12h"]
 
 HOURS_IN_STEP: dict[TimeStep, int] = {"1h": 1, "2h": 2, "3h": 3, "4h": 4, "6h": 6, "8h": 8, "12h": 12}

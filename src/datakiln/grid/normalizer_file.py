@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from datakiln.core.errors import DataError
-from datakiln.core.manifest import FORMAT_VERSION, check_format_version
-from datakiln.grid.format import COORDINATE_CHANNELS, HOURS_IN_STEP, Scaler, TimeStep, Transform
+from datakiln.core.manifest import check_format_version
+from datakiln.grid.format import COORDINATE_CHANNELS, FORMAT_VERSION, Scaler, TimeStep, Transform
 from datakiln.grid.legacy import Conventions, conventions_of
 
 MAX_NORMALIZER_BYTES = 20_000_000
-_LEFT_OUT_IF = {"target_count": 1, "derived": {}, "transform": {}, "mask": None, "maps_checksum": None}
 
 
 @dataclass(frozen=True)
@@ -74,15 +73,8 @@ class Fit:
         return conventions_of(self.legacy)
 
 
-def format_version_of(time_step: TimeStep, target_count: int, has_transform: bool) -> int:
-    """Return the earliest format version whose readers understand such a normalizer."""
-    return 2 if time_step in HOURS_IN_STEP or target_count > 1 or has_transform else FORMAT_VERSION
-
-
 def write_fit(fit: Fit, path: Path) -> None:
-    version = format_version_of(fit.time_step, fit.target_count, bool(fit.transform))
-    content = {key: value for key, value in asdict(fit).items() if (key, value) not in _LEFT_OUT_IF.items()}
-    path.write_text(json.dumps({"format_version": version, **content}, indent=2) + "\n", encoding="ascii")
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(fit)}, indent=2) + "\n", encoding="ascii")
 
 
 def read_fit(path: Path) -> Fit:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from datakiln.core.errors import warn
-from datakiln.core.manifest import FORMAT_VERSION
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
+from datakiln.grid import format as grid_format
 from datakiln.grid.format import (
     COVERAGE_FILE,
     CUBE_FILE,
@@ -25,13 +25,14 @@ from datakiln.grid.format import (
 )
 from datakiln.grid.planning.normalizer import NormalizerTraits, normalizer_traits
 from datakiln.grid.planning.rows import RowPlanner
-from datakiln.grid.planning.sampling import index_options, needs_format_2
+from datakiln.grid.planning.sampling import index_options
 from datakiln.grid.settings import GridSettings
 from datakiln.grid.sources.files import ARRAY_FORMATS, find_sources, format_of, matches
 from datakiln.grid.splits import first_day, last_day, shared_dates
 from datakiln.grid.stages.options import IndexOptions
 
 SETTINGS = GridSettings
+FORMAT_VERSION = grid_format.FORMAT_VERSION
 
 _ARRAY_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2", ".zarr")
 _DATE_PLACEHOLDER = re.compile(r"\{(year|month|day|hour)\}", re.IGNORECASE)
@@ -63,7 +64,6 @@ def plan(dataset: Dataset[GridSettings]) -> list[Stage]:
         publishes={file: file for file in normalizer_files} | scalers,
         borrowed=normalizer.borrowed,
         libraries=(*fit.libraries, "scikit-learn"),
-        format_version=normalizer.format_version,
     )
     preparing, of_splits = dict.fromkeys(fit.needs), []
     for split in splits:
@@ -108,7 +108,6 @@ def _index_stage(settings: GridSettings, cube: Stage, publishes: dict[str, str])
         reads={cube.label: (SPAN_FILE, COVERAGE_FILE)},
         publishes=publishes,
         cost=partial(_index_cost, options),
-        format_version=2 if needs_format_2(settings) else FORMAT_VERSION,
     )
 
 

@@ -9,6 +9,7 @@ from datakiln.mesh.planning.runs import plan_runs
 from datakiln.mesh.settings import MeshSettings
 
 SETTINGS = MeshSettings
+FORMAT_VERSION = 2
 
 
 def plan(dataset: Dataset[MeshSettings]) -> list[Stage]:

@@ -18,6 +18,8 @@ class Planner(Protocol):
     """The module `datakiln.<kind>.plan`. Every run imports it, so at its top it imports nothing heavy."""
 
     SETTINGS: type[DatasetSettings]
+    FORMAT_VERSION: int
+    """The format version of every result that it writes."""
 
     def plan(self, dataset: Dataset[Any]) -> Sequence[Stage]:
         """Return the stages, each after those it needs. Raises `DataError` for what can be seen to fail already."""

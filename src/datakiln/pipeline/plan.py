@@ -48,6 +48,7 @@ class Plan:
 
     def __init__(self, config: Config, name: str, others: "dict[str, Plan] | None" = None) -> None:
         self.config, self.name, self.settings = config, name, config.datasets[name]
+        self.format_version = planner(self.settings.kind).FORMAT_VERSION
         self.store = DatasetStore(config.output_dir, name)
         self.origins = Origins(self.store.origins_folder)
         self._others = {} if others is None else others
@@ -100,7 +101,8 @@ class Plan:
     def receipt_key(self) -> str:
         """Stands for all that is published: the settings, the stages' keys, and the files' names."""
         keys, links = [self.key(stage) for stage in self.stages], sorted(self.links.items())
-        return key_of(settings=comparable(self.resolved_settings), stages=keys, links=links, warnings=self.warnings)
+        settings = comparable(self.resolved_settings)
+        return key_of(settings=settings, stages=keys, links=links, warnings=self.warnings, version=self.format_version)
 
     def key(self, stage: Stage) -> str:
         """Return the key of the stage's entry: its recipe, and the keys of all that it needs or borrows."""
@@ -117,7 +119,6 @@ class Plan:
             options=self._option_keys.of(stage.options),
             sources=[self.origin(source).key for source in stage.sources],
             code=self.code_key(stage),
-            format_version=stage.format_version,
         )
 
     def code_key(self, stage: Stage) -> str:

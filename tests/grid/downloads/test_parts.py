@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from datakiln.core.reuse import never_reuse
 from datakiln.grid.stages.load import open_files
 from datakiln.grid.stages.load.maps import load_maps
 from datakiln.grid.stages.load.options import paths_of
@@ -131,7 +132,7 @@ def test_a_jobs_memory_does_not_grow_with_the_records_or_the_files(downloads, tm
         (out := tmp_path / f"out{days}").mkdir()
         with contextlib.chdir(downloads.project.folder):
             tracemalloc.start()
-            load_maps(paths_of(stage.sources), stage.options, out, link_earlier=lambda names: False)
+            load_maps(paths_of(stage.sources), stage.options, out, never_reuse)
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     assert peaks[1] < peaks[0] + 15e6 < 60e6

@@ -174,20 +174,6 @@ def test_cdo_reads_a_stitched_map_as_a_longitude_latitude_grid(project, step, ch
     assert float(largest[-1]) == pytest.approx(float(second.max()), abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("changes", "version"),
-    [
-        ({"mask": "sst", "derived": {"a": "wind + 1"}, "target": ["pco2"], "patch": [2, 2]}, 1),
-        *((changes, 2) for changes in ({"lead": 1}, {"wrap": True}, {"patch": [2, 3]}, {"patch": "whole"})),
-        *((changes, 2) for changes in ({"target": ["sst", "pco2"]}, {"transform": {"wind": "log10"}})),
-        ({"holdout": {"latitude": [0, 9]}}, 2),
-    ],
-)
-def test_only_what_the_first_readers_would_misread_has_format_version_2(project, changes, version):
-    build(project, settings_for(world_of(), project.folder, "netcdf"), **changes)
-    assert project.manifest("sea")["format_version"] == version
-
-
 def test_the_report_shows_units_sources_leads_and_held_out_cells_and_warns_of_no_land(project):
     settings = settings_for(world_of(), project.folder) | {"lead": [1, 3], "holdout": {"latitude": [0, 9]}}
     project.configure(report=True, sea=settings)

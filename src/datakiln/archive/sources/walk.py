@@ -61,7 +61,7 @@ class _FolderWalk:
             if stat.S_ISREG(status.st_mode):
                 if self._pending_folders:
                     yield from self._take_pending_folders()
-                yield FileState(name, status.st_size, status.st_mtime_ns)
+                yield FileState.of(name, status)
             elif stat.S_ISDIR(status.st_mode):
                 yield from self._descend(entry.path, f"{name}/", ancestors, inode)
             else:
@@ -72,7 +72,7 @@ class _FolderWalk:
             raise DataError(f"{path} is a link loop: it leads to a folder that holds it.\nRemove it, {OR_EXCLUDE}")
         if len(ancestors) > MAX_DEPTH:
             raise DataError(f"{path} lies more than {MAX_DEPTH} folders deep.\nMove it up, {OR_EXCLUDE}")
-        self._pending_folders.append(FileState(name, 0, 0))
+        self._pending_folders.append(FileState(name))
         # A folder above the outputs may have been made by the run itself, which must not change the listing.
         if inode not in self._above_outputs and self._patterns.selects(name):
             yield from self._take_pending_folders()

@@ -8,7 +8,7 @@ from datakiln.core.sources import missing_source
 from datakiln.core.stage import Dataset
 from datakiln.grid.format import NORMALIZER_FILE, TimeStep
 from datakiln.grid.legacy import Conventions, conventions_of
-from datakiln.grid.normalizer_file import Fit, format_version_of, read_fit
+from datakiln.grid.normalizer_file import Fit, read_fit
 from datakiln.grid.settings import GridSettings
 from datakiln.grid.stages.fit.saved import check_agreement
 from datakiln.grid.stages.options import ChannelOptions, FitOptions, SavedFitOptions
@@ -26,7 +26,6 @@ class NormalizerTraits:
     """Whether it has a mask, a derived channel or a transform. These are worked out on maps, and not on rows."""
     has_maps: bool
     """Whether a `normalizer.npz` belongs to it."""
-    format_version: int
     borrowed: tuple[Path, ...] = ()
     """The files of a saved normalizer."""
     saved: Fit | None = None
@@ -115,6 +114,5 @@ def _of_settings(settings: GridSettings | Fit, saved: Fit | None = None) -> Norm
         conventions=conventions_of(settings.legacy),
         needs_blocks=bool(settings.mask or settings.derived or settings.transform),
         has_maps=bool(settings.mask) or "anomaly" in settings.transform.values(),
-        format_version=format_version_of(settings.time_step, len(settings.targets), bool(settings.transform)),
         saved=saved,
     )

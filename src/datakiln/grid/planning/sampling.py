@@ -24,9 +24,3 @@ def index_options(settings: GridSettings, split: str) -> IndexOptions:
         wrap=settings.wrap,
         target_is_list=not isinstance(settings.target, str),
     )
-
-
-def needs_format_2(settings: GridSettings) -> bool:
-    """Return whether readers of format version 1, which know square patches without a lead, would misread samples."""
-    patch = index_options(settings, "train").patch
-    return bool(settings.leads or settings.wrap or settings.holdout or patch is None or patch[0] != patch[1])

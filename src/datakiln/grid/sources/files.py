@@ -2,14 +2,13 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 from datakiln.core.errors import DataError
-from datakiln.core.sources import FileState, Source, missing_source
+from datakiln.core.sources import Source, missing_source
 
 Format = Literal["arrow", "arrow_stream", "feather1", "parquet", "netcdf", "grib", "zarr", "csv"]
 
@@ -63,18 +62,6 @@ _DISTRIBUTIONS: dict[Format | None, tuple[str, ...]] = {
     "grib": ("eccodes", "cftime"),
     "zarr": ("zarr", "numcodecs", "cftime"),
 }
-
-
-@dataclass(frozen=True)
-class ZarrSource(Source):
-    """A Zarr store, which is a folder of metadata and chunks."""
-
-    def states(self) -> Iterator[FileState]:
-        for folder, subfolders, names in os.walk(self.path, followlinks=True):
-            subfolders.sort()
-            for name in sorted(names):
-                status = os.stat(file := os.path.join(folder, name))
-                yield FileState(os.path.relpath(file, self.path), status.st_size, status.st_mtime_ns)
 
 
 def format_of(path: Path) -> Format | None:
@@ -140,8 +127,7 @@ def source_at(path: Path, name: str) -> Source:
     if path.is_dir():
         if file_format is None:
             raise DataError(f"{path} is a folder.\nName its files with a glob, such as '{path}/*.nc'.")
-        return ZarrSource(path, name)
-    if file_format is None:
+    elif file_format is None:
         raise DataError(f"{path} is not feather, Parquet, NetCDF, GRIB, Zarr, CSV or TSV.\nSave it as one of them.")
     return Source(path, name)
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from datakiln.core.description import Suggestion, TextTable
+from datakiln.core.shards import split_of
+from datakiln.core.tfrecord import records_in
 from datakiln.core.wording import counted, size_text
 from datakiln.mesh.describe.discovery import discover_runs, is_run
 from datakiln.mesh.describe.records import describe_records, suggest_for_records
@@ -12,8 +14,6 @@ from datakiln.mesh.describe.runs import describe_runs, suggest_for_runs
 from datakiln.mesh.format import STATISTICS_FILE
 from datakiln.mesh.read.split_file import SplitFile
 from datakiln.mesh.read.trajectories import published_splits, split_path
-from datakiln.mesh.sources.records.splits import split_of
-from datakiln.mesh.sources.records.tfrecord import records_in
 from datakiln.mesh.sources.runs.finding import find_runs
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.errors import DataError
+from datakiln.core.shards import find_splits, split_of
+from datakiln.core.tfrecord import compression_of, records_in
 from datakiln.core.wording import size_text
 from datakiln.mesh.describe.results import shape_text
 from datakiln.mesh.sources.records.metadata import METADATA_NAMES, metadata_file, read_metadata
-from datakiln.mesh.sources.records.splits import find_splits, split_of
-from datakiln.mesh.sources.records.tfrecord import compression_of, records_in
 
 
 def suggest_for_records(source: Path) -> list[Suggestion] | None:

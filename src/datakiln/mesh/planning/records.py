@@ -8,12 +8,12 @@ from pathlib import Path
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.settings import check_name
+from datakiln.core.shards import find_splits, in_order, split_of
 from datakiln.core.sources import Source, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.mesh.format import METADATA_FILE, STORED_SPLIT
 from datakiln.mesh.settings import MeshSettings
 from datakiln.mesh.sources.records.metadata import DeclaredField, RecordMetadata, metadata_file, read_metadata
-from datakiln.mesh.sources.records.splits import find_splits, in_order, split_of
 from datakiln.mesh.sources.runs.finding import entry_of_folder
 from datakiln.mesh.stages.options import RecordOptions
 
@@ -132,7 +132,7 @@ def _reading_cost(file: Path, work: Workload) -> Cost:
 
 def _first_record_size(file: Path) -> int:
     # Imported here, as only a run that has work to do needs its libraries.
-    from datakiln.mesh.sources.records.tfrecord import records_in
+    from datakiln.core.tfrecord import records_in
 
     with suppress(DataError, StopIteration):  # The job will say what is wrong.
         return next(records_in(file)).size

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from datakiln.core.disk import require_space
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.progress import Progress
+from datakiln.core.tfrecord import compression_of, records_in
 from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
-from datakiln.mesh.edges import check_corners, infer_cell_type, version_1_cell_type
+from datakiln.mesh.edges import check_corners, infer_cell_type
 from datakiln.mesh.format import (
     CELLS,
     FRAMES_ATTRIBUTE,
@@ -28,7 +29,6 @@ from datakiln.mesh.format import (
 )
 from datakiln.mesh.sources.records.arrays import DecodedRecord, FieldValues, decode, suspect_values
 from datakiln.mesh.sources.records.features import RecordFeatures, WantedFeatures, parse_features, wanted_features
-from datakiln.mesh.sources.records.tfrecord import compression_of, records_in
 from datakiln.mesh.stages import hdf5
 from datakiln.mesh.stages.options import RecordOptions
 
@@ -58,8 +58,8 @@ class _PreparedRecord:
     suspect_values: Counter[tuple[str, str]]
 
 
-def convert_split(files: Sequence[Path], options: RecordOptions, out: Path, *, threads: int) -> int:
-    """Write the split's HDF5 file and the metadata into the folder `out`, and return the format version they need."""
+def convert_split(files: Sequence[Path], options: RecordOptions, out: Path, *, threads: int) -> None:
+    """Write the split's HDF5 file and the metadata into the folder `out`."""
     total, exact = _bytes_to_read(files, options.limit)
     progress, findings = Progress("converting", total), _SplitFindings(options.cell_type)
     fields = {each.name: {"kind": each.kind, "shape": each.shape} for each in options.kept}
@@ -77,7 +77,6 @@ def convert_split(files: Sequence[Path], options: RecordOptions, out: Path, *, t
             raise DataError(f"{files[0]} holds no records.\nDownload it again, or leave its split out with `splits`.")
     findings.warn()
     (out / METADATA_FILE).write_text(options.metadata.text + "\n", encoding="ascii")
-    return findings.format_version
 
 
 def _bytes_to_read(files: Sequence[Path], limit: int | None) -> tuple[int, bool]:
@@ -138,10 +137,9 @@ def _write_record(group: h5py.Group, record: _PreparedRecord, tiled: bool) -> No
 
 
 class _SplitFindings:
-    """What is learnt from all records of a split: its warnings, and the format version that it needs."""
+    """What is learnt from all records of a split, for its warnings."""
 
     def __init__(self, stated_cell_type: str | None) -> None:
-        self.format_version = 1
         self._stated_cell_type = stated_cell_type
         self._counts: Counter[tuple[str, str]] = Counter()
         self._first_seen: dict[tuple[str, str], str] = {}
@@ -182,8 +180,6 @@ class _SplitFindings:
             check_corners(cells, self._stated_cell_type)
         if len(cells) and (cell_type := self._stated_cell_type or infer_cell_type(cells, positions)):
             self._first_of_cell_type.setdefault(cell_type, place)
-            if version_1_cell_type(cells, positions) not in (cell_type, None):
-                self.format_version = 2
 
 
 def _first_frame(values: FieldValues) -> NDArray[Any]:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import ValidationError
+
 from datakiln.core.manifest import Manifest
 from datakiln.core.settings import DatasetSettings
 
@@ -22,10 +24,20 @@ def changed_settings(manifest: Manifest, settings: DatasetSettings) -> list[str]
     """Return a phrase, such as "patch 18 -> 32", for each setting that is not as the manifest has it."""
     if manifest.kind != settings.kind:
         return [f"kind {manifest.kind} -> {settings.kind}"]
-    now = settings.model_dump(mode="json", exclude={"frozen"})
-    # A setting that is newer than the manifest had its default then.
-    defaults = type(settings).model_construct(kind=settings.kind).model_dump(mode="json", exclude={"frozen"})
-    return list(_differences("", defaults | manifest.settings, now))
+    return list(_differences("", _in_todays_form(manifest, type(settings)), _as_json(settings)))
+
+
+def _in_todays_form(manifest: Manifest, model: type[DatasetSettings]) -> dict[str, Any]:
+    """Return the manifest's settings as they would be listed now: one that is newer than it had its default then."""
+    known = {name: value for name, value in manifest.settings.items() if name in model.model_fields}
+    try:
+        return _as_json(model.model_validate(known))
+    except ValidationError:
+        return _as_json(model.model_construct(kind=manifest.kind)) | known
+
+
+def _as_json(settings: DatasetSettings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude={"frozen"})
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[str]:

@@ -29,7 +29,9 @@ def select_command(plan: Plan, *, write: bool = True) -> list[str]:
     job_file = plan.store.receipt_file(plan.receipt_key).with_suffix(".job")
     if write:
         entries, sources = [plan.entry(stage).name for stage in plan.stages], plan.source_fingerprints
-        version = PlannedVersion(plan.receipt_key, entries, plan.links, plan.resolved_settings, sources, plan.warnings)
+        version = PlannedVersion(
+            plan.receipt_key, entries, plan.links, plan.resolved_settings, sources, plan.warnings, plan.format_version
+        )
         with naming(plan.name):
             write_job_file(job_file, version)
     return _command("select_version", job_file)
@@ -52,7 +54,6 @@ def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
         rule=plan.script(stage).stem,
         split=stage.split,
         libraries=stage.libraries,
-        format_version=stage.format_version,
         code_key=plan.code_key(stage),
         recipe_key=plan.recipe_key(stage),
         needs=tuple(

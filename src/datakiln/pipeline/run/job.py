@@ -1,12 +1,13 @@
 """What a stage's script is given."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from datakiln.core.reuse import Reuse
 from datakiln.core.sources import Source
 
 T = TypeVar("T")
@@ -31,15 +32,8 @@ class Job(Generic[T]):
     out: Path
     """The empty folder to write in."""
     threads: int
-    require_format_version: Callable[[int], None]
-    """Gives the result at least this format version, because earlier readers would misread what was written."""
-    reuse: Callable[[Source, Sequence[str]], bool]
-    """Links the named files into `out` if this code has made them from this source before, and says whether it did.
-
-    Any part of the stage may have made them, and under any options, so the names must tell the options apart.
-    """
-    reuse_from_part: Callable[[Sequence[str]], bool]
-    """The same for files that this part made earlier from any sources, so the names must tell those apart too."""
+    reuse: Reuse
+    """Takes a piece of the work from an earlier job, if one has done it."""
 
 
 current_job: ContextVar[Job[Any]] = ContextVar("current_job")

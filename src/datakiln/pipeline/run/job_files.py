@@ -59,7 +59,6 @@ class StageJob:
     """`<kind>_<stage>`, which is also the name of the script."""
     split: str | None
     libraries: tuple[str, ...]
-    format_version: int
     code_key: str
     recipe_key: str
     needs: tuple[NeededEntry, ...]

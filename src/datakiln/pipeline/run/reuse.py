@@ -1,16 +1,17 @@
 """Taking files from entries that the store has already, in place of computing them again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
 from datakiln.core.disk import checksum, link_or_copy
+from datakiln.core.errors import collected_warnings, warn
 from datakiln.core.sources import Source
 from datakiln.pipeline.run.job_files import BorrowedFile, StageJob
 from datakiln.pipeline.store.entries import SOURCE_LIST, Entry, StageRecord
-from datakiln.pipeline.store.keys import key_of
+from datakiln.pipeline.store.keys import ValueKeys, key_of
 
 
 def content_key(job: StageJob, records: Sequence[StageRecord]) -> str:
@@ -41,48 +42,48 @@ def link_equal_entry(job: StageJob, key: str) -> bool:
     return False
 
 
-class EarlierFiles:
-    """Links files that earlier jobs of the same rule and code made into the folder of this job."""
+class Pieces:
+    """The pieces of one job's work, each of which an earlier job of the same rule and code may have done."""
 
     def __init__(self, job: StageJob, source_keys: Mapping[Source, str], out: Path) -> None:
         self._job, self._source_keys, self._out = job, source_keys, out
+        self._keys = ValueKeys()
+        self.made: dict[str, list[str]] = {}
+        """The warnings of each piece that the job's folder holds, by the piece's key."""
 
-    def link_made_from(self, source: Source, names: Sequence[str]) -> bool:
-        """Link the files of these names from an entry that had this source, and return whether one has them all."""
-        return self._link(self._by_source.get(self._source_keys[source], []), names)
+    def link_or_make(
+        self, names: Sequence[str], make: Callable[[], object], *, made_from: Sequence[Source], recipe: object = None
+    ) -> None:
+        """Do what `datakiln.core.reuse.Reuse` describes."""
+        sources = [self._source_keys[source] for source in made_from]
+        key = self._keys.of([self._job.code_key, list(names), sources, recipe])
+        warnings = self._link(key, names)
+        if warnings is None:
+            with collected_warnings() as raised:
+                make()
+            warnings = sorted(raised)
+        self.made[key] = warnings
+        for message in warnings:
+            warn(message)
 
-    def link_made_by_part(self, names: Sequence[str]) -> bool:
-        """Link the files of these names from an entry of the same part, and return whether one has them all."""
-        return self._link(self._of_part, names)
-
-    def _link(self, candidates: Sequence[tuple[Entry, StageRecord]], names: Sequence[str]) -> bool:
-        for entry, record in candidates:
-            if record.files.keys() >= set(names) and all(
-                checksum(entry.folder / name) == record.files[name].xxh3_64 for name in names
-            ):
+    def _link(self, key: str, names: Sequence[str]) -> list[str] | None:
+        """Link the piece's files from an entry that has them intact, and return its warnings; or else return None."""
+        for entry, record in self._earlier.get(key, []):
+            if all(checksum(entry.folder / name) == record.files[name].xxh3_64 for name in names):
                 for name in names:
                     link_or_copy(entry.folder / name, self._out / name)
-                return True
-        return False
+                return record.pieces[key]
+        return None
 
     @cached_property
-    def _by_source(self) -> dict[str, list[tuple[Entry, StageRecord]]]:
-        found: dict[str, list[tuple[Entry, StageRecord]]] = {}
-        for entry, record in self._of_same_code(f"{self._job.rule}-"):
-            for key in record.source_keys:
-                found.setdefault(key, []).append((entry, record))
-        return found
-
-    @cached_property
-    def _of_part(self) -> list[tuple[Entry, StageRecord]]:
-        return self._of_same_code(self._job.entry.name.rpartition("-")[0] + "-")
-
-    def _of_same_code(self, prefix: str) -> list[tuple[Entry, StageRecord]]:
-        """Return the entries whose names begin so, unless the user has forced this job to compute."""
-        entries = [] if self._job.is_forced else self._job.store.entries(prefix)
-        return [
-            (entry, record) for entry in entries if (record := entry.record()) and record.code == self._job.code_key
-        ]
+    def _earlier(self) -> dict[str, list[tuple[Entry, StageRecord]]]:
+        """The entries that hold each piece. There are none if the user has forced this job to compute."""
+        holders: dict[str, list[tuple[Entry, StageRecord]]] = {}
+        for entry in [] if self._job.is_forced else self._job.store.entries(f"{self._job.rule}-"):
+            if record := entry.record():
+                for key in record.pieces:
+                    holders.setdefault(key, []).append((entry, record))
+        return holders
 
 
 def _checksum_of(file: BorrowedFile) -> str | None:

@@ -20,7 +20,7 @@ from datakiln.core.sources import FileState, Source
 from datakiln.pipeline.run.job import Job, current_job
 from datakiln.pipeline.run.job_files import StageJob, unpickle_values
 from datakiln.pipeline.run.liveness import showing_life
-from datakiln.pipeline.run.reuse import EarlierFiles, content_key, link_equal_entry
+from datakiln.pipeline.run.reuse import Pieces, content_key, link_equal_entry
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.entries import SOURCE_LIST, StageRecord
 from datakiln.pipeline.store.keys import fingerprint_of
@@ -63,11 +63,10 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
     options, sources = unpickle_values(job.options_and_sources)
     _check_unchanged(job, sources)
     source_keys = [planned.origin.key for planned in job.sources]
-    format_versions = {job.format_version}
     with job.entry.drafting() as draft:
         require_space(draft, LEAST_FREE_BYTES)
         logger.debug("started %s", job.entry.folder)
-        earlier = EarlierFiles(job, dict(zip(sources, source_keys, strict=True)), draft)
+        pieces = Pieces(job, dict(zip(sources, source_keys, strict=True)), draft)
         given = Job(
             dataset=job.store.dataset,
             split=job.split,
@@ -79,9 +78,7 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
             borrowed=tuple(file.path for file in job.borrowed),
             out=draft,
             threads=threads,
-            require_format_version=format_versions.add,
-            reuse=earlier.link_made_from,
-            reuse_from_part=earlier.link_made_by_part,
+            reuse=pieces.link_or_make,
         )
         current_job.set(given)
         with collected_warnings(partial(logger.warning, "warning: %s")) as raised:
@@ -95,7 +92,7 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
             needs=[need.entry.name for need in job.needs],
             files=files,
             warnings=sorted(raised),
-            format_version=max(format_versions),
+            pieces=pieces.made,
             source_keys=source_keys,
             recipe_key=job.recipe_key,
             content_key=key,

@@ -5,13 +5,13 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from datakiln.core.disk import sync, write_json
 from datakiln.core.errors import DataError
 from datakiln.core.locations import RECORD
-from datakiln.core.manifest import FORMAT_VERSION, FileRecord
+from datakiln.core.manifest import FileRecord
 
 # The paths of the source files that the stage read, one JSON string on each line.
 SOURCE_LIST = ".sources.gz"
@@ -30,7 +30,8 @@ class StageRecord:
     """The names of the entries that it read."""
     files: dict[str, FileRecord]
     warnings: list[str]
-    format_version: int = FORMAT_VERSION
+    pieces: dict[str, list[str]] = field(default_factory=dict)
+    """By the key of each piece of work that `Job.reuse` can take from it, the warnings that the piece raised."""
     source_keys: list[str] = field(default_factory=list)
     """The key of each source that it read."""
     recipe_key: str = ""
@@ -39,6 +40,10 @@ class StageRecord:
     """A hash of the recipe and of the bytes of the other stages' files that it read."""
     linked: bool = False
     """Whether its files were taken from another entry with that content key, and so were not computed."""
+
+
+# A record with other keys stays readable, since `clean` learns from it whether the entry may be an only copy.
+_RECORD_KEYS = {key.name for key in fields(StageRecord)}
 
 
 @dataclass(frozen=True)
@@ -88,9 +93,8 @@ class Entry:
         """Return the record, provided that it can be read and each file that it lists is there at its full size."""
         try:
             content = json.loads(self.record_file.read_bytes())
-            content["files"] = {name: FileRecord(**each) for name, each in content["files"].items()}
-            content.pop("sources", None)  # The records of release 0.1.0 hold fingerprints, which nothing reads.
-            record = StageRecord(**content)
+            content["files"] = {name: FileRecord(**file) for name, file in content["files"].items()}
+            record = StageRecord(**{key: content[key] for key in content.keys() & _RECORD_KEYS})
             whole = all(os.stat(f"{self.folder}/{name}").st_size == file.size for name, file in record.files.items())
         except UNREADABLE:
             return None

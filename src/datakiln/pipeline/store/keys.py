@@ -48,7 +48,7 @@ def fingerprint_of(states: Iterable[FileState]) -> Fingerprint:
     """Count a source's files and bytes, and hash their names, sizes and modification times."""
     digest = xxhash.xxh3_128()
     files = total = 0
-    for name, size, mtime_ns in states:
+    for name, size, mtime_ns, _, _ in states:
         digest.update(os.fsencode(f"{name}\0{size}\0{mtime_ns}\0"))
         files += not name.endswith("/")
         total += size

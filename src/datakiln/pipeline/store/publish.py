@@ -32,6 +32,7 @@ class PlannedVersion:
     settings: dict[str, Any]
     sources: dict[str, Fingerprint]
     warnings: list[str]
+    format_version: int
 
 
 def select(store: DatasetStore, version: PlannedVersion) -> None:
@@ -46,7 +47,7 @@ def select(store: DatasetStore, version: PlannedVersion) -> None:
         sources=version.sources,
         files={name: stored[link] for name, link in sorted(version.links.items())},
         warnings=list(dict.fromkeys(warnings)),
-        format_version=max(record.format_version for record in records.values()),
+        format_version=version.format_version,
     )
     receipt = Receipt(version.key, version.entries, version.links, manifest)
     notices = [_set_aside(path) for path in list(_files_in_the_way(store, receipt)) if os.path.lexists(path)]

@@ -5,7 +5,6 @@ A block holds one channel for a year or a month, on the dataset's grid, in physi
     <period>.<n>.npy     float32 (row, latitude, longitude), or (row, 1, 1) for a series; for points, `OBSERVED_CELL`s
     <period>.<n>.json    the block's time step, and the row that holds each step
     <period>.findings    what the load noticed about the source's values
-    loaded-<hash>.json   a note by which a later job knows that a period is unchanged (see `reuse.py`)
 
 `<period>` is `2013` or `2013-07`, or `undated` for what is static or repeats every year. A block holds nothing that
 depends on other periods, so it stays the same, byte for byte, when its source grows.

@@ -5,13 +5,15 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from datakiln.core.errors import warn
 from datakiln.core.progress import Progress
+from datakiln.core.reuse import Reuse
+from datakiln.core.sources import Source
 from datakiln.grid.align.aggregate import new_aggregator
 from datakiln.grid.align.cells import Cells
 from datakiln.grid.align.regrid import MapFunction, copied, default_method, positions_on, rectilinear_weights, regridded
@@ -21,19 +23,26 @@ from datakiln.grid.stages.load.findings import LoadFindings
 from datakiln.grid.stages.load.formula import ChannelFormula
 from datakiln.grid.stages.load.open_files import OpenFiles
 from datakiln.grid.stages.load.options import CELLS_AT_ONCE, LoadOptions, Operand, Schedule
-from datakiln.grid.stages.load.reuse import LinkEarlier, PeriodReuse
 from datakiln.grid.stages.load.writer import BlockWriter
 
 
-def load_maps(paths: Sequence[Path], options: LoadOptions, out: Path, link_earlier: LinkEarlier) -> None:
+def load_maps(paths: Sequence[Path], options: LoadOptions, out: Path, reuse: Reuse) -> None:
     """Write the blocks of one part into `out`. It holds a few maps at a time, however many records there are."""
     progress = Progress("loading", sum(len(each.steps) * len(each.channels) for each in options.schedules), "records")
-    reuse = PeriodReuse(paths, options.recipe, out, link_earlier)
+    states_of = cache(lambda number: list(Source(paths[number], "").states()))
     with closing(OpenFiles(paths, options, out)) as files:
         loader = _MapLoader(options, files, out, progress)
-        for _, group in itertools.groupby(options.schedules, lambda each: each.period):
+        for period, group in itertools.groupby(options.schedules, lambda each: each.period):
             schedules = list(group)
-            reuse.link_or_load(schedules, partial(loader.load_period, schedules))
+            channels = [number for schedule in schedules for number in schedule.channels]
+            blocks = [f"{period}.{number}.{end}" for number in channels for end in ("npy", "json")]
+            names = [f"{period}.findings", *blocks]
+            # A schedule numbers its files within the part, and a new file shifts those numbers, so they are left out.
+            records = [
+                (replace(schedule, files=()), [list(map(states_of, numbers)) for numbers in schedule.files])
+                for schedule in schedules
+            ]
+            reuse(names, partial(loader.load_period, schedules), made_from=(), recipe=(options.recipe, records))
 
 
 class _MapLoader:

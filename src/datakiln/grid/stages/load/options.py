@@ -107,8 +107,7 @@ class FileSet(Source):
 def file_states(path: str, name: str) -> Iterator[FileState]:
     """Yield the state of a file, or of every file in a folder, under `name`."""
     if not os.path.isdir(path):
-        status = os.stat(path)
-        yield FileState(name, status.st_size, status.st_mtime_ns)
+        yield FileState.of(name, os.stat(path))
         return
     for inner in sorted(os.listdir(path)):
         yield from file_states(f"{path}/{inner}", f"{name}/{inner}")

@@ -16,7 +16,7 @@ from datakiln.grid.align.expressions import Expression
 from datakiln.grid.format import TimeStep
 from datakiln.grid.legacy import conventions_of
 from datakiln.grid.settings import GridSettings
-from datakiln.grid.sources.files import ARRAY_FORMATS, ZarrSource, decoding_libraries, require_readers
+from datakiln.grid.sources.files import ARRAY_FORMATS, decoding_libraries, require_readers
 from datakiln.grid.sources.names import USUAL_NAMES, folded
 from datakiln.grid.sources.settings import SourceSettings
 from datakiln.grid.stages.load.blocks import UNDATED, block_prefixes
@@ -174,10 +174,7 @@ def _sources_by_file(paths: Sequence[str]) -> dict[str, Source]:
     """Return a source for each path, since under `source` the manifest lists each file by itself."""
     distinct = list(dict.fromkeys(paths))
     names = _file_set("", [path.rstrip("/") for path in distinct]).files
-    return {
-        path: (ZarrSource if os.path.isdir(path) else Source)(Path(path), name)
-        for path, name in zip(distinct, names, strict=True)
-    }
+    return {path: Source(Path(path), name) for path, name in zip(distinct, names, strict=True)}
 
 
 def _load_cost(source: PlannedSource, work: Workload) -> Cost:

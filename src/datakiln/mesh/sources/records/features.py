@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from datakiln.core.errors import DataError
+from datakiln.core.examples import sequence_example
 from datakiln.mesh.sources.records.metadata import DeclaredField
 
 
@@ -48,7 +47,7 @@ def lengths_name(field: DeclaredField) -> str:
 def parse_features(payload: bytes, wanted: WantedFeatures) -> RecordFeatures:
     """Take the wanted features from one record's payload."""
     try:
-        message = _sequence_example().FromString(payload)
+        message = sequence_example().FromString(payload)
     except DecodeError:
         raise not_an_example() from None
     context = {entry.key: entry.value for entry in message.context.entries}
@@ -70,35 +69,3 @@ def _joined(name: str, feature: Any) -> bytes:
     if feature.HasField("integers") or feature.HasField("floats"):
         raise DataError(f"`{name}` is a list of numbers.\nWrite each field as `array.tobytes()`, in a `BytesList`.")
     return b"".join(feature.strings.values)
-
-
-@cache
-def _sequence_example() -> Any:
-    """Build a message class that parses a `tf.SequenceExample`, and so a `tf.Example`, which is one without lists.
-
-    It lives in a pool of its own, so that importing TensorFlow beside it cannot clash.
-    """
-    # For each message, its fields in the order of their numbers.
-    messages = {
-        "Strings": {"values": "bytes"},
-        "Integers": {"values": "int64"},
-        "Feature": {"strings": "Strings", "floats": "bytes", "integers": "Integers"},
-        "FeatureEntry": {"key": "string", "value": "Feature"},
-        "Context": {"entries": "FeatureEntry"},
-        "List": {"features": "Feature"},
-        "ListEntry": {"key": "string", "value": "List"},
-        "Lists": {"entries": "ListEntry"},
-        "SequenceExample": {"context": "Context", "lists": "Lists"},
-    }
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="datakiln", syntax="proto2")
-    for name, fields in messages.items():
-        message = file.message_type.add(name=name)
-        for number, (field, kind) in enumerate(fields.items(), 1):
-            label = "LABEL_REPEATED" if field in ("values", "entries", "features") else "LABEL_OPTIONAL"
-            of_type = (
-                {"type": "TYPE_MESSAGE", "type_name": kind} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
-            )
-            message.field.add(name=field, number=number, label=label, **of_type)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("datakiln.SequenceExample"))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from datakiln.core.tfrecord import FOOTER, HEADER, compression_of, damaged
 from datakiln.mesh.sources.records.features import RecordFeatures, WantedFeatures, not_an_example
-from datakiln.mesh.sources.records.tfrecord import FOOTER, HEADER, compression_of, damaged
 
 
 @dataclass(frozen=True)

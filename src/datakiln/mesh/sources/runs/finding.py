@@ -42,8 +42,7 @@ class Run(Source):
         """Yield the state of every file that holds a part of the run, named relative to `path`."""
         with prefixed(f"run {self.name}"):
             for file in sorted(set(map(str, files_behind(self.entry, self.format)))):
-                status = os.stat(file)
-                yield FileState(os.path.relpath(file, self.path), status.st_size, status.st_mtime_ns)
+                yield FileState.of(os.path.relpath(file, self.path), os.stat(file))
 
 
 def find_runs(source: Path | Sequence[Path]) -> list[Run]:

@@ -18,8 +18,8 @@ from datakiln.mesh.stages.runs.options import LAYOUT_FILE, CompareOptions
 _DECLARED_TYPES = {"static": "static", "dynamic": "dynamic", "ragged": "dynamic_varlen"}
 
 
-def compare_runs(folders: Mapping[str, Path], options: CompareOptions, out: Path) -> int:
-    """Write the layout and `meta.json` into `out`, and return the format version that the dataset needs.
+def compare_runs(folders: Mapping[str, Path], options: CompareOptions, out: Path) -> None:
+    """Write the layout and `meta.json` into `out`.
 
     `folders` are those of the stages that decoded the runs, by label.
     """
@@ -54,7 +54,6 @@ def compare_runs(folders: Mapping[str, Path], options: CompareOptions, out: Path
     (out / METADATA_FILE).write_text(metadata + "\n", encoding="ascii")
     layout = {"fields": fields, "stores_edges": stores_edges, "metadata": metadata}
     (out / LAYOUT_FILE).write_text(json.dumps(layout), encoding="ascii")
-    return 2 if stores_edges else 1
 
 
 def _check_alike(runs: Sequence[RunSummary]) -> None:

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.core.progress import Progress, logger
+from datakiln.core.reuse import Reuse
 from datakiln.mesh.cell_types import NAME_OF_NUMBER
 from datakiln.mesh.edges import infer_cell_type, version_1_cell_type
 from datakiln.mesh.format import CELL_TYPES, CELLS, MESH_POSITION, NODE_TYPE
@@ -23,18 +25,19 @@ from datakiln.mesh.stages.runs.decoded import ArrayPlace, DecodedRun, FieldSumma
 from datakiln.mesh.stages.runs.health import RunHistory, problems_of, time_step
 
 
-def decode_runs(
-    runs: Sequence[Run], options: DecodeOptions, out: Path, reuse: Callable[[Run, Sequence[str]], bool]
-) -> None:
+def decode_runs(runs: Sequence[Run], options: DecodeOptions, out: Path, reuse: Reuse) -> None:
     """Decode each run into the folder `out`, unless `reuse` can put its files there from an earlier job."""
     progress = Progress("decoding", len(runs), "runs")
     for run in runs:
-        arrays_name, description_name = names = decoded_files(run.name, options)
-        if not reuse(run, names):
-            logger.debug("decoding %s", run.name)
-            with prefixed(f"run {run.name}"), (out / arrays_name).open("wb") as file:
-                _decode(run, options, file).write(out / description_name)
+        reuse(decoded_files(run.name, options), partial(_write_run, run, options, out), made_from=[run], recipe=options)
         progress.advance(1)
+
+
+def _write_run(run: Run, options: DecodeOptions, out: Path) -> None:
+    arrays_name, description_name = decoded_files(run.name, options)
+    logger.debug("decoding %s", run.name)
+    with prefixed(f"run {run.name}"), (out / arrays_name).open("wb") as file:
+        _decode(run, options, file).write(out / description_name)
 
 
 class _FieldWriter:

@@ -23,7 +23,7 @@ class ListedFile(NamedTuple):
 
     path: str
     state: tuple[int, int, int]
-    """Its size, modification time and inode; for a Zarr store, the sums of its files' sizes and times."""
+    """Its size, change time and inode; for a Zarr store, the sums of its files' sizes and times."""
     date: dict[str, int]
     """What its name gives of `year`, `month`, `day` and `hour`. A `day` without a `month` is a day of the year."""
 
@@ -98,6 +98,6 @@ def _as_regex(pattern: str) -> re.Pattern[str]:
 def _state_of(path: str) -> tuple[int, int, int]:
     status = os.stat(path)
     if not stat.S_ISDIR(status.st_mode):
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return status.st_size, status.st_ctime_ns, status.st_ino
     states = list(file_states(path, ""))
-    return sum(each.size for each in states), sum(each.mtime_ns for each in states), status.st_ino
+    return sum(each.size for each in states), sum(each.ctime_ns for each in states), status.st_ino

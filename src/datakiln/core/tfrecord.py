@@ -159,7 +159,7 @@ def _check_limit(path: Path, number: int, size: int) -> None:
     if size > MAX_RECORD_BYTES:
         raise DataError(
             f"{path}, record {number} claims {size_text(size)}, and protobuf reads up to {size_text(MAX_RECORD_BYTES)}."
-            "\nDownload the file again, or write shorter trajectories."
+            "\nDownload the file again, or write smaller records."
         )
 
 
