@@ -32,13 +32,13 @@ MODULES = {
 def digest(tmp_path):
     installs = itertools.count()
 
-    def of(changed):
+    def of(changed, modules=()):
         package = tmp_path / str(next(installs)) / "datakiln"
         for name, text in ({"../script.py": SCRIPT} | MODULES | changed).items():
             (package / name).parent.mkdir(parents=True, exist_ok=True)
             (package / name).write_text(text)
         keys = CodeKeys(tmp_path, package)
-        key = keys.of_file(package.parent / "script.py")
+        key = keys.of_file(package.parent / "script.py", modules=modules)
         keys.save()
         return key
 
@@ -82,20 +82,22 @@ def test_comments_layout_and_modules_that_never_run_do_not(digest, changed):
         "import datakiln.far.away as a",
         "from ..far import away",
         "from ..far.away import *",
-        "from datakiln.far import *",
+        "from datakiln.lazy import *",
         "from datakiln.lazy import Thing",
         "from datakiln import lazy",
         "importlib.import_module('datakiln.far.away')",
-        "import_module('..far.away', __package__)",
-        "import_module('.away', package='datakiln.far')",
-        "import_module(f'datakiln.far.{name}')",
-        "import_module(NAMES[suffix])",
-        "__import__('datakiln.far.' + name)",
     ],
 )
 def test_every_form_of_import_is_followed(digest, statement):
     importing = {"deep/inner.py": statement}
     assert digest(importing | {"far/away.py": "X = 1"}) != digest(importing)
+
+
+def test_a_module_that_is_imported_by_a_variable_counts_only_where_the_stage_names_it(digest):
+    importing = {"deep/inner.py": "import_module(NAMES[suffix])"}
+    edited = importing | {"far/away.py": "X = 1"}
+    assert digest(edited) == digest(importing)
+    assert digest(edited, ["datakiln.far.away"]) != digest(importing, ["datakiln.far.away"])
 
 
 def test_a_lazy_package_brings_in_only_the_name_that_is_asked_for(digest):

@@ -1,5 +1,5 @@
 from datakiln.pipeline.kinds import KINDS
-from datakiln.pipeline.store.keys import KEY_PATTERN
+from datakiln.core.keys import KEY_PATTERN
 from datakiln.pipeline.wiring import Wiring
 
 wiring = Wiring(config, workflow, verbatim=local)

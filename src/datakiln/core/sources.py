@@ -55,16 +55,17 @@ class Source:
         return _states_under(str(self.path), "")
 
 
-def find_sources(patterns: Path | Sequence[Path]) -> list[Source]:
+def find_sources(patterns: Path | Sequence[Path], group: str = "") -> list[Source]:
     """Return each file or folder that the paths and globs name, once, in the order of the patterns and then of names.
 
     A source is named by its path below the pattern's last folder without a wildcard, so a new file renames no other.
     `{year}`, `{month}`, `{day}` and `{hour}` match digits, which become its `date`. No file is opened.
+    With a `group`, names begin with `<group>/`, and a manifest sums them up for the parts of that group.
     """
     working_folder = os.getcwd()
     sources: dict[str, Source] = {}
     for pattern in [patterns] if isinstance(patterns, Path) else patterns:
-        for source in _sources_matching(pattern):
+        for source in _sources_matching(pattern, f"{group}/" if group else ""):
             sources.setdefault(os.path.normpath(os.path.join(working_folder, source.path)), source)
     if not sources:
         raise DataError("the list of files is empty.\nName a file, a glob or several.")
@@ -88,10 +89,10 @@ def _states_under(path: str, name: str) -> Iterator[FileState]:
         yield from _states_under(f"{path}/{inner}", f"{name}/{inner}" if name else inner)
 
 
-def _sources_matching(pattern: Path) -> list[Source]:
+def _sources_matching(pattern: Path, prefix: str) -> list[Source]:
     """Return the matches of one pattern. A name that exists is no pattern, even if it holds `[`, `*` or `{`."""
     if pattern.exists():
-        return [Source(pattern, os.path.basename(os.path.abspath(pattern)))]
+        return [Source(pattern, prefix + os.path.basename(os.path.abspath(pattern)))]
     fixed_folders = len(list(takewhile(_is_literal, pattern.parts[:-1])))
     matches = [(Path(path), date) for path, date in _dated_matches(str(pattern))]
     if not matches:
@@ -99,7 +100,7 @@ def _sources_matching(pattern: Path) -> list[Source]:
         if "{" in _PLACEHOLDER.sub("", str(pattern)):
             problem += " Only `{year}`, `{month}`, `{day}` and `{hour}` stand for something in braces."
         raise missing_source(problem)
-    return [Source(path, "/".join(path.parts[fixed_folders:]), date=date) for path, date in matches]
+    return [Source(path, prefix + "/".join(path.parts[fixed_folders:]), date=date) for path, date in matches]
 
 
 def _is_literal(pattern: str) -> bool:

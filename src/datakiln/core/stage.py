@@ -81,7 +81,7 @@ class Stage:
 
     name: str
     options: object = None
-    """A frozen dataclass of plain values: the settings that the stage uses. The order of a mapping counts."""
+    """A frozen dataclass of plain values and NumPy arrays: the settings that the stage uses. The order of a mapping counts."""
     split: str | None = None
     sources: tuple[Source, ...] = ()
     needs: tuple["Stage", ...] = ()
@@ -94,6 +94,8 @@ class Stage:
     """
     libraries: tuple[str, ...] = ()
     """The distributions, such as decoders, whose version can show in the result and so belongs in the key."""
+    modules: tuple[str, ...] = ()
+    """The modules that the script imports by a name known only at run time, so that their code is in the key too."""
     cost: Callable[[Workload], Cost] = lambda _: Cost()
     product: str = ""
     """What `datakiln status` calls its result, such as "HDF5 file", where `name` is no noun for it."""

@@ -10,6 +10,7 @@ from typing import Any
 from datakiln.core.description import REPORT, ReportOptions
 from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError, collected_warnings, prefixed
+from datakiln.core.keys import ValueKeys, combined, fingerprint_of, key_of
 from datakiln.core.locations import LOGS, SCRIPTS, SNAKEMAKE_STATE
 from datakiln.core.manifest import Fingerprint
 from datakiln.core.progress import logger
@@ -23,7 +24,6 @@ from datakiln.pipeline.kinds import planner
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
-from datakiln.pipeline.store.keys import ValueKeys, combined, fingerprint_of, key_of
 from datakiln.pipeline.store.origins import Origin, Origins
 
 
@@ -123,7 +123,7 @@ class Plan:
 
     def code_key(self, stage: Stage) -> str:
         """Return the key of the stage's script, of the modules that it imports, and of its libraries' versions."""
-        return self.code_keys.of_file(self.script(stage), stage.libraries)
+        return self.code_keys.of_file(self.script(stage), stage.libraries, stage.modules)
 
     def entry(self, stage: Stage) -> Entry:
         """Return the stage's place in the store, whether or not it is built."""

@@ -54,6 +54,7 @@ def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
         rule=plan.script(stage).stem,
         split=stage.split,
         libraries=stage.libraries,
+        modules=stage.modules,
         code_key=plan.code_key(stage),
         recipe_key=plan.recipe_key(stage),
         needs=tuple(

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    """All that a stage's script sees. Everything here but `out` and `threads` is in the stage's key."""
+    """All that a stage's script sees. Everything here but `cache`, `out` and `threads` is in the stage's key."""
 
     dataset: str
     split: str | None
@@ -29,6 +29,8 @@ class Job(Generic[T]):
     """For a report, the warnings of those stages."""
     borrowed: tuple[Path, ...]
     """Where to read each of the stage's borrowed files. One that is absent is absent there."""
+    cache: Path
+    """The folder that planning had as `Dataset.cache`. What it left there may be gone."""
     out: Path
     """The empty folder to write in."""
     threads: int

@@ -1,20 +1,17 @@
 """Job files: what planning tells a job, so that the job reads no config and plans nothing."""
 
-import io
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from datakiln.core.cache import unpickle_values
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import Fingerprint
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
 from datakiln.pipeline.store.origins import Origin
-
-_PACKAGES_OF_VALUES = ("datakiln", "pathlib", "datetime", "decimal", "fractions", "collections")
-_BUILTIN_VALUES = ("set", "frozenset", "range", "slice", "complex")
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,7 @@ class StageJob:
     """`<kind>_<stage>`, which is also the name of the script."""
     split: str | None
     libraries: tuple[str, ...]
+    modules: tuple[str, ...]
     code_key: str
     recipe_key: str
     needs: tuple[NeededEntry, ...]
@@ -93,18 +91,3 @@ def read_job_file(path: Path) -> Any:
         return unpickle_values(path.read_bytes())
     except (FileNotFoundError, EOFError, pickle.UnpicklingError):
         raise DataError(f"{path} was removed or damaged during the run.\nRun `snakemake` again.") from None
-
-
-def unpickle_values(pickled: bytes) -> Any:
-    """Unpickle plain values and datakiln's own dataclasses. A pickle that names anything else is refused."""
-    return _ValueUnpickler(io.BytesIO(pickled)).load()
-
-
-class _ValueUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        package = module.partition(".")[0]
-        if package in _PACKAGES_OF_VALUES or (package == "builtins" and name in _BUILTIN_VALUES):
-            found = super().find_class(module, name)
-            if isinstance(found, type) and found.__module__.partition(".")[0] == package:
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no plain value")

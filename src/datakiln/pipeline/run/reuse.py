@@ -8,10 +8,10 @@ from pathlib import Path
 
 from datakiln.core.disk import checksum, link_or_copy
 from datakiln.core.errors import collected_warnings, warn
+from datakiln.core.keys import ValueKeys, key_of
 from datakiln.core.sources import Source
 from datakiln.pipeline.run.job_files import BorrowedFile, StageJob
 from datakiln.pipeline.store.entries import SOURCE_LIST, Entry, StageRecord
-from datakiln.pipeline.store.keys import ValueKeys, key_of
 
 
 def content_key(job: StageJob, records: Sequence[StageRecord]) -> str:

@@ -11,19 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from datakiln.core.cache import unpickle_values
 from datakiln.core.disk import checksum, require_space, sync
 from datakiln.core.errors import DataError, collected_warnings
+from datakiln.core.keys import fingerprint_of
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.manifest import FileRecord
 from datakiln.core.progress import logger
 from datakiln.core.sources import FileState, Source
 from datakiln.pipeline.run.job import Job, current_job
-from datakiln.pipeline.run.job_files import StageJob, unpickle_values
+from datakiln.pipeline.run.job_files import StageJob
 from datakiln.pipeline.run.liveness import showing_life
 from datakiln.pipeline.run.reuse import Pieces, content_key, link_equal_entry
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.entries import SOURCE_LIST, StageRecord
-from datakiln.pipeline.store.keys import fingerprint_of
 from datakiln.pipeline.store.origins import note_origins
 
 # Room for a record and a few small files. Stages that write more ask for more.
@@ -58,7 +59,7 @@ def _prepare_libraries(threads: int) -> int:
 def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -> None:
     """Run the stage's script in a draft of its entry, and commit that under the content key `key`."""
     script = SCRIPTS / f"{job.rule}.py"
-    if CodeKeys(job.store.output_dir).of_file(script, job.libraries) != job.code_key:
+    if CodeKeys(job.store.output_dir).of_file(script, job.libraries, job.modules) != job.code_key:
         raise _changed("datakiln or a library")
     options, sources = unpickle_values(job.options_and_sources)
     _check_unchanged(job, sources)
@@ -76,6 +77,7 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
             published={name: need.entry.folder / file for need in job.needs for name, file in need.publishes.items()},
             warnings=warnings,
             borrowed=tuple(file.path for file in job.borrowed),
+            cache=job.store.planning_folder,
             out=draft,
             threads=threads,
             reuse=pieces.link_or_make,

@@ -10,9 +10,9 @@ from pathlib import Path
 import xxhash
 
 from datakiln.core.disk import write_json
+from datakiln.core.keys import key_of
 from datakiln.core.locations import PACKAGE, STORE
 from datakiln.pipeline.store import syntax
-from datakiln.pipeline.store.keys import key_of
 from datakiln.pipeline.store.syntax import ModuleSyntax
 
 # These start a stage and keep its files, but compute none of them.
@@ -34,21 +34,14 @@ class CodeKeys:
         self._digests: dict[Path, str] = {}
         self._files: dict[str, list[Path]] = {}
 
-    def of_file(self, file: Path, libraries: Sequence[str] = ()) -> str:
-        """Return a key that changes with `file`, the modules that it imports, directly or not, and `libraries`."""
-        if file not in self._digests:
-            seen, waiting = {file}, [file]
-            while waiting:
-                new = self._module(waiting.pop())[1] - seen
-                seen |= new
-                waiting += new
-            self._digests[file] = key_of(modules=sorted(self._module(each)[0] for each in seen))
-        return key_of(ours=self._digests[file], libraries=list(map(_version, libraries)))
+    def of_file(self, file: Path, libraries: Sequence[str] = (), modules: Sequence[str] = ()) -> str:
+        """Return a key that changes with `file`, the dotted `modules`, all that they import, and `libraries`."""
+        digests = [self._digest(root) for root in (file, *map(self._file_of, modules))]
+        return key_of(ours=digests, libraries=list(map(_version, libraries)))
 
     def of_module(self, module: str, libraries: Sequence[str]) -> str:
         """Return the key that `of_file` gives the datakiln module of this dotted name."""
-        stem = self._package.parent.joinpath(*module.split("."))
-        return self.of_file(stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py"), libraries)
+        return self.of_file(self._file_of(module), libraries)
 
     def save(self) -> None:
         """Keep what was parsed for later runs and for jobs, if the store can be written."""
@@ -56,6 +49,21 @@ class CodeKeys:
             with suppress(OSError):
                 write_json(self._cache_file, self._parsed)
             self._saved_count = len(self._parsed)
+
+    def _file_of(self, module: str) -> Path:
+        stem = self._package.parent.joinpath(*module.split("."))
+        return stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
+
+    def _digest(self, file: Path) -> str:
+        """Return the digest of a module and of those that it imports, directly or not."""
+        if file not in self._digests:
+            seen, waiting = {file}, [file]
+            while waiting:
+                new = self._module(waiting.pop())[1] - seen
+                seen |= new
+                waiting += new
+            self._digests[file] = key_of(modules=sorted(self._module(module)[0] for module in seen))
+        return self._digests[file]
 
     def _module(self, file: Path) -> tuple[str, set[Path]]:
         """Return the digest of a module and its templates, and the files of the modules that it imports."""
@@ -90,10 +98,8 @@ class CodeKeys:
         """Yield the files that importing `datakiln.<parts>` can run. The last part need not be a module."""
         folder = self._package
         for part in parts:
-            if part.endswith("*"):
-                matched = [*folder.glob(f"{part}.py"), *folder.glob(f"{part}/**/*.py")]
-                yield from (file for file in matched if file.relative_to(self._package).parts[0] not in NOT_COMPUTING)
-                return
+            if part == "*":
+                break
             if not (folder / part).is_dir():
                 module = folder / f"{part}.py"
                 yield from [module] if module.is_file() else self._lazily_imported(folder, part)

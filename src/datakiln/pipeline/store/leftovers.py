@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from datakiln.core.keys import KEY_PATTERN
 from datakiln.core.locations import RECORD
 from datakiln.core.manifest import MANIFEST
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.store.datasets import DatasetStore, stores_in
 from datakiln.pipeline.store.entries import SOURCE_LIST, Entry
-from datakiln.pipeline.store.keys import KEY_PATTERN
 
 _ENTRY = re.compile(rf"[a-z]+_.+-{KEY_PATTERN}")
 # What a run keeps only while it lasts: job files, errors, drafts and signs of life.

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import xxhash
 
 from datakiln.core.disk import checksum, write_json
+from datakiln.core.keys import key_of
 from datakiln.core.manifest import Fingerprint
 from datakiln.core.sources import Source
 from datakiln.pipeline.store.entries import UNREADABLE
-from datakiln.pipeline.store.keys import key_of
 
 BLOCK_BYTES = 4096
 # A job samples this many blocks of its sources in all, but at least a few of each source.

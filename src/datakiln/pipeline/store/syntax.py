@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-_IMPORTING_FUNCTIONS = ("import_module", "__import__")
-
 
 class ModuleSyntax(NamedTuple):
     """A module's digest, which is blind to comments, docstrings and layout, and the names that it imports."""
 
     digest: str
     imports: list[str]
-    """Dotted names. Leading dots make one relative; a final `*` stands for every module whose name begins so."""
+    """Dotted names. Leading dots make one relative."""
 
 
 @cache
@@ -57,23 +55,6 @@ def _imported_by(node: ast.AST) -> list[str]:
         case ast.ImportFrom():
             package = "." * node.level + (f"{node.module}." if node.module else "")
             return [package + alias.name for alias in node.names]
-        case ast.Call(ast.Name(function) | ast.Attribute(attr=function)) if function in _IMPORTING_FUNCTIONS:
-            return _imported_by_call(node)
+        case ast.Call(ast.Name("import_module") | ast.Attribute(attr="import_module"), [ast.Constant(str(name))]):
+            return [name]
     return []
-
-
-def _imported_by_call(call: ast.Call) -> list[str]:
-    """Return what a call of `import_module` imports. For a name put together at run time, all that it could be."""
-    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-    match arguments[0]:
-        case ast.Constant(str(name)):
-            pass
-        case ast.JoinedStr([ast.Constant(str(start)), *_]) | ast.BinOp(ast.Constant(str(start))):
-            name = f"{start}*"
-        case _:
-            return ["datakiln.*"]
-    match arguments[1:]:
-        case [ast.Constant(str(package))] if name.startswith("."):
-            levels_up = len(name) - len(name.lstrip(".")) - 1
-            return [f"{package.rsplit('.', levels_up)[0]}.{name.lstrip('.')}"]
-    return [name]

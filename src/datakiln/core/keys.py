@@ -16,7 +16,7 @@ KEY_PATTERN = "[0-9a-f]{16}"
 
 
 def key_of(**ingredients: Any) -> str:
-    """Hash plain values and dataclasses of them. The order of a mapping's keys counts, as it may order a result."""
+    """Hash plain values, NumPy arrays and dataclasses of them. A mapping's order counts, as it may order a result."""
     return ValueKeys().of(ingredients)
 
 
@@ -41,7 +41,15 @@ class ValueKeys:
             return sorted(value)
         if isinstance(value, PurePath):
             return str(value)
+        if type(value).__module__ == "numpy" and not value.dtype.hasobject:
+            return {"array": [str(value.dtype), value.shape, xxhash.xxh3_128_hexdigest(_bytes_of(value))]}
         raise TypeError(f"A {type(value).__name__} cannot be part of a key")
+
+
+def _bytes_of(array: Any) -> bytes:
+    """Return an array's values. A structured one goes field by field, as the padding between them is arbitrary."""
+    names = array.dtype.names
+    return b"".join(_bytes_of(array[name]) for name in names) if names else bytes(array.tobytes())
 
 
 def fingerprint_of(states: Iterable[FileState]) -> Fingerprint:
