@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from datakiln import compat
 from datakiln.core.tfrecord import records_in
 from datakiln.mesh import Trajectories
-from datakiln.mesh.sources.records.metadata import DTYPES
+from datakiln.mesh.tfrecords.metadata import DTYPES
 from tests.mesh.records import DATASETS, SMALL, mesh_meta, parsed, random_trajectory, stocked, tensorflow, write_source
 from tests.project import EXAMPLE, Project
 

@@ -10,7 +10,7 @@ import yaml
 
 from datakiln.core.errors import DataError
 from datakiln.mesh import Trajectories
-from datakiln.mesh.sources.runs import finding
+from datakiln.mesh.runs import finding
 from tests.mesh import solvers
 from tests.mesh.solvers import POINTS, QUADS, WRITERS, build, grid_of, velocity, write_grids, write_npz, write_pvd
 

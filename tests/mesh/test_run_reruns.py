@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from datakiln.mesh import Trajectories
-from datakiln.mesh.stages.runs import decode
+from datakiln.mesh.stages import decode
 from tests.mesh import solvers
 from tests.mesh.solvers import WRITERS, build, velocity, write_npz, write_pvd
 

@@ -1,7 +1,7 @@
 """Write one split's decoded runs to HDF5."""
 
-from datakiln.mesh.stages.runs.assemble import assemble_split
-from datakiln.mesh.stages.runs.options import AssembleOptions
+from datakiln.mesh.run_options import AssembleOptions
+from datakiln.mesh.stages.assemble import assemble_split
 from datakiln.pipeline.run.job import running_job
 
 with running_job(AssembleOptions) as job:

@@ -1,7 +1,7 @@
 """Check that the decoded runs make one dataset, and warn of those that look wrong."""
 
-from datakiln.mesh.stages.runs.compare import compare_runs
-from datakiln.mesh.stages.runs.options import CompareOptions
+from datakiln.mesh.run_options import CompareOptions
+from datakiln.mesh.stages.compare import compare_runs
 from datakiln.pipeline.run.job import running_job
 
 with running_job(CompareOptions) as job:

@@ -1,7 +1,7 @@
 """Convert one split's TFRecords to HDF5."""
 
 from datakiln.mesh.stages.convert import convert_split
-from datakiln.mesh.stages.options import RecordOptions
+from datakiln.mesh.tfrecords.convert_options import RecordOptions
 from datakiln.pipeline.run.job import running_job
 
 with running_job(RecordOptions) as job:

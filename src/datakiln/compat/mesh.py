@@ -7,14 +7,14 @@ from typing import Any
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.shards import find_splits, in_order
-from datakiln.mesh.sources.records.metadata import RecordMetadata, read_metadata
+from datakiln.mesh.tfrecords.metadata import RecordMetadata, read_metadata
 
 
 def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
     """Return a `tf.data.Dataset` of trajectories, each a dict of time-first tensors. Static fields are tiled."""
     import tensorflow as tf
 
-    from datakiln.mesh.sources.records.tensorflow_reader import record_dataset
+    from datakiln.mesh.tfrecords.tensorflow_reader import record_dataset
 
     metadata, splits = read_metadata(Path(path) / "meta.json"), find_splits(Path(path))
     if metadata.particles:
@@ -28,7 +28,7 @@ def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
 
 def _parse(tf: Any, metadata: RecordMetadata, record: Any) -> dict[str, Any]:
     """Turn one serialized record into tensors, with TensorFlow's operations alone."""
-    from datakiln.mesh.sources.records.features import lengths_name, wanted_features
+    from datakiln.mesh.tfrecords.raw_features import lengths_name, wanted_features
 
     names = wanted_features(metadata.fields, particles=False).whole
     features = tf.io.parse_single_example(record, {name: tf.io.RaggedFeature(tf.string) for name in names})

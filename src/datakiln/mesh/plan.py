@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.mesh.format import STATISTICS_FILE
-from datakiln.mesh.planning.records import plan_records, record_folder
-from datakiln.mesh.planning.runs import plan_runs
+from datakiln.mesh.planning.record_stages import plan_records, record_folder
+from datakiln.mesh.planning.run_stages import plan_runs
 from datakiln.mesh.settings import MeshSettings
 
 SETTINGS = MeshSettings

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from datakiln.core.errors import DataError
-from datakiln.mesh.sources.runs.finding import INDEX_FORMATS, Run, find_runs, require_vtk, run_at
-from datakiln.mesh.sources.runs.formats.array_files import holds_a_mesh
-from datakiln.mesh.sources.runs.listing import VTK_SUFFIXES, FrameFiles, format_of, numbered_frames
-from datakiln.mesh.sources.runs.options import DecodeOptions
-from datakiln.mesh.sources.runs.reading import source_frames
+from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.runs.finding import INDEX_FORMATS, Run, find_runs, require_vtk, run_at
+from datakiln.mesh.runs.reading import source_frames
+from datakiln.mesh.solvers.array_files import holds_a_mesh
+from datakiln.mesh.solvers.run_files import VTK_SUFFIXES, FrameFiles, format_of, numbered_frames
 
 # A folder to pack may hold millions of files, so only this much of it is looked at.
 FOLDERS_TO_TRY = 12

@@ -8,13 +8,13 @@ from datakiln.core.shards import split_of
 from datakiln.core.tfrecord import records_in
 from datakiln.core.wording import counted, size_text
 from datakiln.mesh.describe.discovery import discover_runs, is_run
-from datakiln.mesh.describe.records import describe_records, suggest_for_records
+from datakiln.mesh.describe.record_folders import describe_records, suggest_for_records
 from datakiln.mesh.describe.results import describe_split_file, split_tables, statistics_tables
-from datakiln.mesh.describe.runs import describe_runs, suggest_for_runs
+from datakiln.mesh.describe.run_survey import describe_runs, suggest_for_runs
 from datakiln.mesh.format import STATISTICS_FILE
 from datakiln.mesh.read.split_file import SplitFile
 from datakiln.mesh.read.trajectories import published_splits, split_path
-from datakiln.mesh.sources.runs.finding import find_runs
+from datakiln.mesh.runs.finding import find_runs
 
 
 def suggest(source: Path) -> list[Suggestion] | None:

@@ -27,10 +27,10 @@ from datakiln.mesh.format import (
     first_of,
     offsets_name,
 )
-from datakiln.mesh.sources.records.arrays import DecodedRecord, FieldValues, decode, suspect_values
-from datakiln.mesh.sources.records.features import RecordFeatures, WantedFeatures, parse_features, wanted_features
 from datakiln.mesh.stages import hdf5
-from datakiln.mesh.stages.options import RecordOptions
+from datakiln.mesh.tfrecords.convert_options import RecordOptions
+from datakiln.mesh.tfrecords.decoding import DecodedRecord, FieldValues, decode, suspect_values
+from datakiln.mesh.tfrecords.raw_features import RecordFeatures, WantedFeatures, parse_features, wanted_features
 
 
 class AnyRecord(Protocol):
@@ -91,7 +91,7 @@ def _prepare_all(files: Sequence[Path], options: RecordOptions, threads: int) ->
     read: Callable[[Path], Iterable[AnyRecord]] = records_in
     parse: Callable[[bytes, WantedFeatures], RecordFeatures] = parse_features
     if options.tensorflow:
-        from datakiln.mesh.sources.records import tensorflow_reader
+        from datakiln.mesh.tfrecords import tensorflow_reader
 
         read, parse = tensorflow_reader.records_in, tensorflow_reader.parse_features
     wanted = wanted_features(options.kept, options.metadata.particles)

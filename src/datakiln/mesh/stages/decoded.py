@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from datakiln.mesh.sources.runs.options import DecodeOptions
+from datakiln.mesh.run_options import DecodeOptions
 
 
 class ArrayPlace(NamedTuple):

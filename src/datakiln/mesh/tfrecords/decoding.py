@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.format import CELLS, POSITION_FIELDS, first_of
-from datakiln.mesh.sources.records.features import RecordFeatures, lengths_name
-from datakiln.mesh.sources.records.metadata import DeclaredField
+from datakiln.mesh.tfrecords.metadata import DeclaredField
+from datakiln.mesh.tfrecords.raw_features import RecordFeatures, lengths_name
 
 # These always have a row for each node or cell.
 _OVER_THE_MESH = ("node_type", "world_pos", "velocity", "pressure", "density", "stress")

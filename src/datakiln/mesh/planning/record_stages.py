@@ -12,10 +12,10 @@ from datakiln.core.shards import find_splits, in_order, split_of
 from datakiln.core.sources import Source, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.mesh.format import METADATA_FILE, STORED_SPLIT
+from datakiln.mesh.runs.finding import entry_of_folder
 from datakiln.mesh.settings import MeshSettings
-from datakiln.mesh.sources.records.metadata import DeclaredField, RecordMetadata, metadata_file, read_metadata
-from datakiln.mesh.sources.runs.finding import entry_of_folder
-from datakiln.mesh.stages.options import RecordOptions
+from datakiln.mesh.tfrecords.convert_options import RecordOptions
+from datakiln.mesh.tfrecords.metadata import DeclaredField, RecordMetadata, metadata_file, read_metadata
 
 
 def record_folder(source: Path | Sequence[Path]) -> Path | None:

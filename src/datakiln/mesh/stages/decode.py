@@ -17,12 +17,12 @@ from datakiln.core.reuse import Reuse
 from datakiln.mesh.cell_types import NAME_OF_NUMBER
 from datakiln.mesh.edges import infer_cell_type, version_1_cell_type
 from datakiln.mesh.format import CELL_TYPES, CELLS, MESH_POSITION, NODE_TYPE
-from datakiln.mesh.sources.runs.finding import Run
-from datakiln.mesh.sources.runs.joining import blocks_named
-from datakiln.mesh.sources.runs.options import DecodeOptions
-from datakiln.mesh.sources.runs.reading import RunFrame, read_run
-from datakiln.mesh.stages.runs.decoded import ArrayPlace, DecodedRun, FieldSummary, RunSummary, decoded_files
-from datakiln.mesh.stages.runs.health import RunHistory, problems_of, time_step
+from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.runs.finding import Run
+from datakiln.mesh.runs.joining import blocks_named
+from datakiln.mesh.runs.reading import RunFrame, read_run
+from datakiln.mesh.stages.decoded import ArrayPlace, DecodedRun, FieldSummary, RunSummary, decoded_files
+from datakiln.mesh.stages.health import RunHistory, problems_of, time_step
 
 
 def decode_runs(runs: Sequence[Run], options: DecodeOptions, out: Path, reuse: Reuse) -> None:

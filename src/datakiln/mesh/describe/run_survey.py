@@ -12,13 +12,13 @@ from datakiln.core.errors import DataError, prefixed
 from datakiln.core.wording import counted, size_text
 from datakiln.mesh.cell_types import cell_type_name
 from datakiln.mesh.format import MESH_FIELDS, NODE_TYPE, can_name_a_field
-from datakiln.mesh.planning.splits import assign_splits
-from datakiln.mesh.sources.runs.blocks import Block, SourceField
-from datakiln.mesh.sources.runs.finding import Run, require_vtk
-from datakiln.mesh.sources.runs.flattening import is_flat
-from datakiln.mesh.sources.runs.joining import JoinedMesh, body_of
-from datakiln.mesh.sources.runs.options import DecodeOptions
-from datakiln.mesh.sources.runs.reading import source_frames
+from datakiln.mesh.planning.run_splits import assign_splits
+from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.runs.finding import Run, require_vtk
+from datakiln.mesh.runs.flattening import is_flat
+from datakiln.mesh.runs.joining import JoinedMesh, body_of
+from datakiln.mesh.runs.reading import source_frames
+from datakiln.mesh.solvers.parts import Block, SourceField
 from datakiln.mesh.wording import first_few
 
 # A solver's first frame is often the initial condition, with fewer fields than it writes later.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.sources import FileState, Source, missing_source
-from datakiln.mesh.sources.runs.listing import FORMATS, VTK_SUFFIXES, RunFormat, files_behind, format_of
+from datakiln.mesh.solvers.run_files import FORMATS, VTK_SUFFIXES, RunFormat, files_behind, format_of
 from datakiln.mesh.wording import first_few
 
 INDEX_FORMATS = ("pvd", "xdmf", "vtkhdf", "ensight", "openfoam")

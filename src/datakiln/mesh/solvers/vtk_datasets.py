@@ -12,7 +12,7 @@ from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkCompositeDataSet, vtk
 from vtkmodules.vtkFiltersCore import vtkAppendFilter, vtkExtractEdges
 
 from datakiln.mesh.cell_types import LINEAR_CELLS
-from datakiln.mesh.sources.runs.blocks import (
+from datakiln.mesh.solvers.parts import (
     TYPES_WITH_KNOWN_EDGES,
     Block,
     BlockCells,

@@ -18,7 +18,7 @@ from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.edges import check_corners, infer_cell_type
 from datakiln.mesh.format import CELLS, MESH_POSITION, first_of
 from datakiln.mesh.hdf5_files import open_hdf5
-from datakiln.mesh.sources.runs.blocks import Block, BlockCells, CellCache, SourceField, SourceFrame, padded_corners
+from datakiln.mesh.solvers.parts import Block, BlockCells, CellCache, SourceField, SourceFrame, padded_corners
 
 TIME_NAMES = ("times", "time", "t")
 # An .npz is unpacked into memory, while an .h5 is read frame by frame.

@@ -12,7 +12,7 @@ import xxhash
 
 from datakiln.core.errors import DataError, warn
 from datakiln.core.wording import counted
-from datakiln.mesh.sources.runs.finding import Run
+from datakiln.mesh.runs.finding import Run
 from datakiln.mesh.wording import first_few
 
 SplitRule = float | str | tuple[str, ...]

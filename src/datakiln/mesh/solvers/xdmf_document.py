@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.hdf5_files import open_hdf5
-from datakiln.mesh.sources.runs.listing import MAX_NESTING, parse_xml, referenced
+from datakiln.mesh.solvers.run_files import MAX_NESTING, parse_xml, referenced
 
 SAVE_AS_PVD = "Open the file in ParaView, and save all its time steps as a .pvd."
 MOST_OPEN_FILES = 16

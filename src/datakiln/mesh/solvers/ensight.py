@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from datakiln.core.errors import DataError
-from datakiln.mesh.sources.runs.listing import ensight_file_sets
+from datakiln.mesh.solvers.run_files import ensight_file_sets
 
 _WHOLE_ENDING = re.compile(rb"(\n|[eE][-+]\d\d) *$")
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.mesh.cell_types import LINEAR_CELLS
-from datakiln.mesh.sources.runs.blocks import (
+from datakiln.mesh.solvers.parts import (
     TYPES_WITH_KNOWN_EDGES,
     Block,
     BlockCells,
@@ -27,8 +27,8 @@ from datakiln.mesh.sources.runs.blocks import (
     SourceFrame,
     padded_corners,
 )
-from datakiln.mesh.sources.runs.formats.xdmf_document import SAVE_AS_PVD, XdmfDocument
-from datakiln.mesh.sources.runs.listing import MAX_NESTING, parse_time
+from datakiln.mesh.solvers.run_files import MAX_NESTING, parse_time
+from datakiln.mesh.solvers.xdmf_document import SAVE_AS_PVD, XdmfDocument
 from datakiln.mesh.xdmf_types import XDMF_CELL_TYPES, XdmfCellType
 
 _SHORT_NAMES = {"tri": "triangle", "quad": "quadrilateral", "tet": "tetrahedron", "hex": "hexahedron"}
@@ -172,7 +172,7 @@ def _cells(
     types[(dimensions == 1) & (counts == 2)] = LINEAR_CELLS["line"].number
     if TYPES_WITH_KNOWN_EDGES.issuperset(np.unique(types).tolist()):
         return BlockCells(corners, types, dimensions)
-    from datakiln.mesh.sources.runs.formats.vtk_blocks import edges_by_vtk  # Linear cells do without VTK's import.
+    from datakiln.mesh.solvers.vtk_datasets import edges_by_vtk  # Linear cells do without VTK's import.
 
     return BlockCells(corners, types, dimensions, edges_by_vtk(corners, types, len(points)))
 

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from datakiln.core.errors import DataError
 from datakiln.core.examples import sequence_example
-from datakiln.mesh.sources.records.metadata import DeclaredField
+from datakiln.mesh.tfrecords.metadata import DeclaredField
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from datakiln.core.shards import find_splits, split_of
 from datakiln.core.tfrecord import compression_of, records_in
 from datakiln.core.wording import size_text
 from datakiln.mesh.describe.results import shape_text
-from datakiln.mesh.sources.records.metadata import METADATA_NAMES, metadata_file, read_metadata
+from datakiln.mesh.tfrecords.metadata import METADATA_NAMES, metadata_file, read_metadata
 
 
 def suggest_for_records(source: Path) -> list[Suggestion] | None:

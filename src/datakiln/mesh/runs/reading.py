@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError, did_you_mean, prefixed
 from datakiln.mesh.edges import unique_pairs
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, MESH_FIELDS, MESH_POSITION, NODE_TYPE, can_name_a_field
-from datakiln.mesh.sources.runs.blocks import Block, SourceFrame
-from datakiln.mesh.sources.runs.finding import Run
-from datakiln.mesh.sources.runs.joining import JoinedMesh, body_of
-from datakiln.mesh.sources.runs.listing import FrameFiles, collection_frames, numbered_frames
-from datakiln.mesh.sources.runs.options import DecodeOptions
+from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.runs.finding import Run
+from datakiln.mesh.runs.joining import JoinedMesh, body_of
+from datakiln.mesh.solvers.parts import Block, SourceFrame
+from datakiln.mesh.solvers.run_files import FrameFiles, collection_frames, numbered_frames
 
 _OR_LEAVE_OUT = "or leave the field out with `fields`."
 
@@ -53,15 +53,15 @@ def read_run(run: Run, options: DecodeOptions) -> Iterator[RunFrame]:
 def source_frames(run: Run, options: DecodeOptions) -> Iterator[SourceFrame]:
     """Yield a run's frames as its files hold them. Only the libraries that its format needs are imported."""
     if run.format == "arrays":
-        from datakiln.mesh.sources.runs.formats.array_files import read_array_file
+        from datakiln.mesh.solvers.array_files import read_array_file
 
         wanted = None if options.fields is None else [each for _, names in options.fields for each in names]
         return read_array_file(run.entry, options.cell_type, wanted)
     if run.format == "xdmf":
-        from datakiln.mesh.sources.runs.formats.xdmf import read_xdmf
+        from datakiln.mesh.solvers.xdmf import read_xdmf
 
         return read_xdmf(run.entry)
-    from datakiln.mesh.sources.runs.formats.vtk_files import read_frame_files, read_time_steps
+    from datakiln.mesh.solvers.vtk_readers import read_frame_files, read_time_steps
 
     if run.format == "vtk":
         return read_frame_files([FrameFiles([("", run.entry)])])

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.cell_types import LINEAR_CELLS, POLYGON
-from datakiln.mesh.sources.runs.blocks import BlockCells
+from datakiln.mesh.solvers.parts import BlockCells
 
 # Nodes lie in one plane if their z differs by no more than this share of the mesh's width, or of a layer's thickness.
 FLAT_SHARE = 1e-6

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from datakiln.mesh.sources.records.metadata import DeclaredField, RecordMetadata
+from datakiln.mesh.tfrecords.metadata import DeclaredField, RecordMetadata
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutput
 from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 
 from datakiln.core.errors import DataError, prefixed
-from datakiln.mesh.sources.runs.blocks import Block, CellCache, SourceFrame
-from datakiln.mesh.sources.runs.formats.ensight import check_variable_files
-from datakiln.mesh.sources.runs.formats.vtk_blocks import blocks_of, stated_time
-from datakiln.mesh.sources.runs.listing import PIECEWISE_SUFFIXES, FrameFiles, RunFormat, pieces_of
+from datakiln.mesh.solvers.ensight import check_variable_files
+from datakiln.mesh.solvers.parts import Block, CellCache, SourceFrame
+from datakiln.mesh.solvers.run_files import PIECEWISE_SUFFIXES, FrameFiles, RunFormat, pieces_of
+from datakiln.mesh.solvers.vtk_datasets import blocks_of, stated_time
 
 # Each reader's module and class. A job imports only the modules that its runs need.
 _READERS = {

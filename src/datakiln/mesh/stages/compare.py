@@ -10,9 +10,9 @@ import numpy as np
 
 from datakiln.core.errors import DataError, warn
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, MESH_POSITION, METADATA_FILE, NODE_TYPE, FieldKind
-from datakiln.mesh.stages.runs.decoded import DecodedRun, RunSummary, descriptions_in
-from datakiln.mesh.stages.runs.health import STEP_TOLERANCE, warning_texts
-from datakiln.mesh.stages.runs.options import LAYOUT_FILE, CompareOptions
+from datakiln.mesh.run_options import LAYOUT_FILE, CompareOptions
+from datakiln.mesh.stages.decoded import DecodedRun, RunSummary, descriptions_in
+from datakiln.mesh.stages.health import STEP_TOLERANCE, warning_texts
 
 # MeshGraphNets' words for the kinds of field.
 _DECLARED_TYPES = {"static": "static", "dynamic": "dynamic", "ragged": "dynamic_varlen"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from datakiln.core.tfrecord import FOOTER, HEADER, compression_of, damaged
-from datakiln.mesh.sources.records.features import RecordFeatures, WantedFeatures, not_an_example
+from datakiln.mesh.tfrecords.raw_features import RecordFeatures, WantedFeatures, not_an_example
 
 
 @dataclass(frozen=True)

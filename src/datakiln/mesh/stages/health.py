@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from datakiln.mesh.format import MESH_POSITION
-from datakiln.mesh.stages.runs.decoded import RunSummary
+from datakiln.mesh.stages.decoded import RunSummary
 from datakiln.mesh.wording import first_few
 
 if TYPE_CHECKING:
-    from datakiln.mesh.sources.runs.reading import RunFrame
+    from datakiln.mesh.runs.reading import RunFrame
 
 # A field has diverged if it ends this many times larger than it mostly is, or than it began.
 DIVERGED_OVER_MEDIAN = 1e3

@@ -10,11 +10,10 @@ import xxhash
 from datakiln.core.errors import DataError
 from datakiln.core.stage import Cost, Dataset, Stage, StagePart, Workload
 from datakiln.mesh.format import MESH_FIELDS, METADATA_FILE, NODE_TYPE, STORED_SPLIT
-from datakiln.mesh.planning.splits import SplitRule, assign_splits
+from datakiln.mesh.planning.run_splits import SplitRule, assign_splits
+from datakiln.mesh.run_options import LAYOUT_FILE, AssembleOptions, CompareOptions, DecodeOptions
+from datakiln.mesh.runs.finding import Run, find_runs, require_vtk
 from datakiln.mesh.settings import MeshSettings
-from datakiln.mesh.sources.runs.finding import Run, find_runs, require_vtk
-from datakiln.mesh.sources.runs.options import DecodeOptions
-from datakiln.mesh.stages.runs.options import LAYOUT_FILE, AssembleOptions, CompareOptions
 
 # Starting a job and importing VTK take as long as reading a hundred small frames, so a job decodes a group of runs.
 GROUP_BYTES = 1e9

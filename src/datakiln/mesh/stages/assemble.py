@@ -21,10 +21,10 @@ from datakiln.mesh.format import (
     TIMES_ATTRIBUTE,
     offsets_name,
 )
-from datakiln.mesh.sources.runs.blocks import widened
+from datakiln.mesh.run_options import LAYOUT_FILE, AssembleOptions
+from datakiln.mesh.solvers.parts import widened
 from datakiln.mesh.stages import hdf5
-from datakiln.mesh.stages.runs.decoded import ArrayPlace, DecodedRun, descriptions_in, read_array
-from datakiln.mesh.stages.runs.options import LAYOUT_FILE, AssembleOptions
+from datakiln.mesh.stages.decoded import ArrayPlace, DecodedRun, descriptions_in, read_array
 
 BLOCK_BYTES = 1 << 23
 

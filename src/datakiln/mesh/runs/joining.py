@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, did_you_mean
-from datakiln.mesh.sources.runs.blocks import Block, BlockCells, SourceField, widened
-from datakiln.mesh.sources.runs.flattening import is_flat, lower_faces, lower_nodes, not_flat
+from datakiln.mesh.runs.flattening import is_flat, lower_faces, lower_nodes, not_flat
+from datakiln.mesh.solvers.parts import Block, BlockCells, SourceField, widened
 
 # A boundary's node is the mesh's nearest, which may be this share of the mesh's size away.
 BOUNDARY_TOLERANCE = 1e-5

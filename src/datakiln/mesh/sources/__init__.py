@@ -1,1 +1,0 @@
-"""Reads each format of source as trajectories: TFRecords in `records`, and a solver's files in `runs`."""
