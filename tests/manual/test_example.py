@@ -16,7 +16,7 @@ from datakiln.grid import Normalizer
 from datakiln.pipeline.config.validation import validate_config
 from tests.project import EXAMPLE, REPOSITORY, Project
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 TESTED_WITH_THEIR_OWN_DATA = ("archive.md", "grid-files.md", "grid-sources.md", "simulations.md")
 
 

@@ -1,4 +1,4 @@
-"""What is public is kept working for good, so it must be just what docs/api.md lists."""
+"""What is public is kept working for good, so it must be just what the manual lists."""
 
 import importlib
 import inspect
@@ -8,10 +8,15 @@ import pytest
 
 from tests.project import REPOSITORY
 
-SECTIONS = dict(re.findall(r"^## `(.+?)`\n(.*?)(?=^## |\Z)", (REPOSITORY / "docs" / "api.md").read_text(), re.M | re.S))
+SECTIONS = {
+    module: text
+    for page in REPOSITORY.glob("docs/**/*.md")
+    for module, text in re.findall(r"^## `(datakiln[.\w]*)`\n(.*?)(?=^## |\Z)", page.read_text(), re.M | re.S)
+}
+PUBLIC = sorted(f"datakiln.{path.parent.name}" for path in REPOSITORY.glob("src/datakiln/*/__init__.pyi"))
 
 
-@pytest.mark.parametrize("name", ["datakiln", *(f"datakiln.{each}" for each in ("mesh", "grid", "archive", "compat"))])
+@pytest.mark.parametrize("name", ["datakiln", *PUBLIC])
 def test_a_module_exports_what_the_manual_lists_with_those_arguments(name):
     module = importlib.import_module(name)
     listed = {
@@ -23,7 +28,7 @@ def test_a_module_exports_what_the_manual_lists_with_those_arguments(name):
         thing = getattr(module, top)
         if arguments:
             signature = inspect.signature(getattr(thing, method) if method else thing)
-            bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+            bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
             assert str(inspect.Signature(bare)).replace("'", '"') == arguments
         if inspect.isclass(thing) and top != "FFRecordHandler":  # Its methods are iopath's.
             own = [member for member in vars(thing) if not member.startswith("_")]
