@@ -14,7 +14,7 @@ def load_dataset(path: str | os.PathLike[str], split: str) -> Any:
     """Return a `tf.data.Dataset` of trajectories, each a dict of time-first tensors. Static fields are tiled."""
     import tensorflow as tf
 
-    from datakiln.mesh.tfrecords.tensorflow_reader import record_dataset
+    from datakiln.core.tfrecord_tensorflow import record_dataset
 
     metadata, splits = read_metadata(Path(path) / "meta.json"), find_splits(Path(path))
     if metadata.particles:

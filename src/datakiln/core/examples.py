@@ -8,15 +8,25 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 @cache
 def sequence_example() -> Any:
-    """Build a message class that parses a `tf.SequenceExample`, and so a `tf.Example`, which is one without lists.
+    """Return the class that parses a `tf.SequenceExample`, and so a `tf.Example`, which is one without lists."""
+    return message_factory.GetMessageClass(_messages().FindMessageTypeByName("datakiln.SequenceExample"))
 
-    It lives in a pool of its own, so that importing TensorFlow beside it cannot clash.
-    """
+
+@cache
+def bytes_list() -> Any:
+    """Return the message class of a `tf.train.BytesList`, whose one field is `values`."""
+    return message_factory.GetMessageClass(_messages().FindMessageTypeByName("datakiln.Strings"))
+
+
+@cache
+def _messages() -> Any:
+    """Describe the messages in a pool of their own, so that importing TensorFlow beside them cannot clash."""
     # For each message, its fields in the order of their numbers.
     messages = {
         "Strings": {"values": "bytes"},
+        "Floats": {"values": "float"},
         "Integers": {"values": "int64"},
-        "Feature": {"strings": "Strings", "floats": "bytes", "integers": "Integers"},
+        "Feature": {"strings": "Strings", "floats": "Floats", "integers": "Integers"},
         "FeatureEntry": {"key": "string", "value": "Feature"},
         "Context": {"entries": "FeatureEntry"},
         "List": {"features": "Feature"},
@@ -32,7 +42,13 @@ def sequence_example() -> Any:
             of_type = (
                 {"type": "TYPE_MESSAGE", "type_name": kind} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
             )
-            message.field.add(name=field, number=number, label=label, **of_type)
+            added = message.field.add(name=field, number=number, label=label, **of_type)
+            if kind in ("float", "int64"):
+                added.options.packed = True
+            if name == "Feature":
+                added.oneof_index = 0
+        if name == "Feature":
+            message.oneof_decl.add(name="kind")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("datakiln.SequenceExample"))
+    return pool

@@ -1,16 +1,17 @@
 """The TFRecord container: u64 length, its checksum, the payload, its checksum. Both checksums are always checked."""
 
-import io
 import os
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, Self
 
+import numpy as np
 from crc32c import crc32c
-from isal import igzip, igzip_lib
+from isal import igzip_lib
+from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
@@ -19,7 +20,12 @@ HEADER = struct.Struct("<QI")
 FOOTER = struct.Struct("<I")
 # Protobuf parses nothing larger.
 MAX_RECORD_BYTES = 2**31 - 2**20
-PIECE_BYTES = 1 << 24
+BATCH_BYTES = 1 << 22
+BATCH_RECORDS = 4096
+# A compressed file is read, and inflated, in pieces of these sizes.
+PACKED_BYTES = 1 << 16
+INFLATED_BYTES = 1 << 18
+MISMATCH = "is damaged: it does not match its checksum"
 
 Compression = Literal["gzip", "zlib"]
 
@@ -33,28 +39,98 @@ class TFRecord:
     """Its place in its file, from 0."""
     size: int
     """The bytes of its payload."""
-    body: int | tuple[bytes, bytes]
-    """The payload's offset; or, from a compressed file, which cannot seek, the payload and its checksum."""
+    body: int | bytes
+    """The payload's offset; or, from a compressed file, which cannot seek, the checked payload."""
     span: int
     """The bytes of the file that it takes."""
 
     def payload(self) -> bytes:
         """Return the payload, once it is seen to match its checksum."""
-        if isinstance(self.body, int):
-            with self.file.open("rb", buffering=0) as file:
-                payload = os.pread(file.fileno(), self.size, self.body)
-                footer = os.pread(file.fileno(), FOOTER.size, self.body + self.size)
-        else:
-            payload, footer = self.body
-        if footer != FOOTER.pack(_masked_checksum(payload)):
-            raise damaged(self.file, self.number, "is damaged: it does not match its checksum")
+        if isinstance(self.body, bytes):
+            return self.body
+        with self.file.open("rb", buffering=0) as file:
+            payload = os.pread(file.fileno(), self.size, self.body)
+            footer = os.pread(file.fileno(), FOOTER.size, self.body + self.size)
+        if footer != FOOTER.pack(_masked(crc32c(payload))):
+            raise damaged(self.file, self.number, MISMATCH)
         return payload
 
 
+@dataclass(frozen=True)
+class RecordBatch:
+    """Consecutive records of a file, which match their checksums. Payload i is `data[starts[i]:stops[i]]`."""
+
+    first: int
+    """The first one's place in its file, from 0."""
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+    span: int
+    """The bytes of the file that were read for it, for showing progress."""
+    offset: int | None = None
+    """Where `data` lies in the file, if the file holds it as it is."""
+
+    @classmethod
+    def of(cls, first: int, payloads: Sequence[bytes], span: int) -> Self:
+        """Make a batch of payloads that were read some other way."""
+        bounds = np.cumsum([0, *map(len, payloads)])
+        return cls(first, np.frombuffer(b"".join(payloads), np.uint8), bounds[:-1], bounds[1:], span)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def head(self, count: int) -> Self:
+        """Return the batch of the first `count` records."""
+        return replace(self, starts=self.starts[:count], stops=self.stops[:count])
+
+    def payloads(self) -> Iterator[memoryview]:
+        """Yield a view of each record's payload."""
+        data = self.data.data
+        return (data[start:stop] for start, stop in zip(self.starts.tolist(), self.stops.tolist(), strict=True))
+
+
 def records_in(path: Path) -> Iterator[TFRecord]:
-    """Yield the records of a plain or compressed file in order."""
+    """Yield the records of a plain or compressed file one by one, which suits large records."""
+    return _compressed_records(path) if compression_of(path) else _plain_records(path)
+
+
+def batches_in(path: Path) -> Iterator[RecordBatch]:
+    """Yield the records of a plain or compressed file, a few megabytes at a time. Damage raises once it is reached."""
     compression = compression_of(path)
-    return _compressed_records(path, compression) if compression else _plain_records(path)
+    with path.open("rb", buffering=0) as file:
+        stream, file_size = _RecordStream(file, compression), os.fstat(file.fileno()).st_size
+        data: NDArray[np.uint8] = np.empty(0, np.uint8)
+        number = position = reported = 0
+        while True:
+            bounds, checksums = _walk(data.data, position)
+            if checksums:
+                starts, stops = np.array(bounds[:-1]) + HEADER.size, np.array(bounds[1:]) - FOOTER.size
+                footers = data[stops[:, None] + np.arange(FOOTER.size)].view("<u4")[:, 0]
+                offset = None if compression else file.tell() - len(data)
+                batch = RecordBatch(number, data, starts, stops, file.tell() - reported, offset)
+                for bad in np.flatnonzero(footers != _masked(np.array(checksums)))[:1].tolist():
+                    yield from [batch.head(bad)] if bad else []
+                    raise damaged(path, number + bad, MISMATCH)
+                yield batch
+                number, position, reported = number + len(batch), bounds[-1], file.tell()
+                continue
+            rest, wanted = data[position:], BATCH_BYTES
+            if len(rest) >= HEADER.size:
+                left = None if compression else file_size - file.tell() + len(rest) - HEADER.size
+                size = _size_in(rest[: HEADER.size].tobytes(), path, number, left)
+                wanted = max(wanted, HEADER.size + size + FOOTER.size - len(rest))
+            data, position = stream.extended(rest, wanted), 0
+            if len(data) == len(rest):
+                if stream.problem or len(rest):
+                    raise damaged(path, number, stream.problem or "is cut short")
+                return
+
+
+def begins_with_a_record(path: Path) -> bool:
+    """Say whether a file, once inflated, begins with a record's header. Its name does not count."""
+    with path.open("rb", buffering=0) as file:
+        start = _RecordStream(file, compression_of(path)).extended(np.empty(0, np.uint8), HEADER.size)
+    return _length_in(start.data) is not None
 
 
 def compression_of(path: Path) -> Compression | None:
@@ -80,90 +156,120 @@ def _plain_records(path: Path) -> Iterator[TFRecord]:
     with path.open("rb", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
         for number in count():
-            if (size := _next_size(file, path, number)) is None:
+            if not (header := file.read(HEADER.size)):
                 return
             start = file.tell()
-            if start + size + FOOTER.size > end:
-                raise damaged(path, number, f"is cut short: it claims {size:,} bytes, and {end - start:,} are left")
-            _check_limit(path, number, size)
+            size = _size_in(header, path, number, end - start)
             yield TFRecord(path, number, size, start, HEADER.size + size + FOOTER.size)
             file.seek(size + FOOTER.size, os.SEEK_CUR)
 
 
-class _ZlibStream(io.RawIOBase):
-    """The inflated bytes of a zlib stream, for which no library has a file object."""
+def _compressed_records(path: Path) -> Iterator[TFRecord]:
+    """Yield the records of a compressed file, each with its payload, since such a file cannot seek."""
+    for batch in batches_in(path):
+        for number, payload in enumerate(batch.payloads(), batch.first):
+            yield TFRecord(path, number, len(payload), bytes(payload), batch.span // len(batch))
 
-    def __init__(self, packed: BinaryIO) -> None:
-        self._packed, self._inflater = packed, igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
 
-    def readable(self) -> bool:
-        return True
+def _walk(data: memoryview, position: int) -> tuple[list[int], list[int]]:
+    """Follow the whole records from `position` on, up to a batch of them or a damaged length.
 
-    def readinto(self, buffer: Any) -> int:
-        while not self._inflater.eof:
-            starved = self._inflater.needs_input
-            packed = self._packed.read(1 << 16) if starved else b""
-            if inflated := self._inflater.decompress(packed, len(buffer)):
+    Returns where each begins and where the last one ends, and the CRC32C of each payload.
+    """
+    bounds, checksums = [position], []
+    sound_headers: dict[int, int] = {}
+    # This loop runs once for every record of a dataset, so it looks nothing up twice.
+    unpack, header_size, footer_size, end = HEADER.unpack_from, HEADER.size, FOOTER.size, len(data)
+    for _ in range(BATCH_RECORDS):
+        if (start := position + header_size) > end:
+            break
+        size, checksum = unpack(data, position)
+        if sound_headers.get(size) != checksum:
+            if _length_in(data[position:start]) is None:
+                break
+            sound_headers[size] = checksum
+        if (position := start + size + footer_size) > end:
+            break
+        bounds.append(position)
+        checksums.append(crc32c(data[start : start + size]))
+    return bounds, checksums
+
+
+class _RecordStream:
+    """The bytes of a file, inflated if it is compressed, read a block at a time."""
+
+    def __init__(self, file: BinaryIO, compression: Compression | None) -> None:
+        self._file = file
+        self._flag = igzip_lib.DECOMP_GZIP if compression == "gzip" else igzip_lib.DECOMP_ZLIB
+        self._inflater = igzip_lib.IgzipDecompressor(flag=self._flag) if compression else None
+        self.problem: str | None = None
+        """Why a compressed file gave no more bytes, if it did not end as it should."""
+
+    def extended(self, rest: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+        """Return `rest`, followed by `size` more bytes or as many as there are."""
+        block = np.empty(len(rest) + size, np.uint8)  # Only the pages that get filled take memory.
+        block[: len(rest)] = rest
+        done = len(rest)
+        while done < len(block) and not self.problem and (count := self._read_into(block.data[done:])):
+            done += count
+        return block[:done]
+
+    def _read_into(self, buffer: memoryview) -> int:
+        if self._inflater is None:
+            return os.readv(self._file.fileno(), [buffer])
+        while True:
+            packed = b""
+            if self._inflater.eof:  # Gzip may be padded with zeros, or go on with another member, as `cat` leaves it.
+                packed = self._inflater.unused_data + self._file.read(PACKED_BYTES)
+                while packed and not (packed := packed.lstrip(b"\0")):
+                    packed = self._file.read(PACKED_BYTES)
+                if not packed:
+                    return 0
+                if self._flag != igzip_lib.DECOMP_GZIP:
+                    self.problem = "is damaged: bytes follow the end of the zlib stream"
+                    return 0
+                self._inflater = igzip_lib.IgzipDecompressor(flag=self._flag)
+            elif self._inflater.needs_input and not (packed := self._file.read(PACKED_BYTES)):
+                self.problem = "is cut short"
+                return 0
+            try:
+                inflated = self._inflater.decompress(packed, min(len(buffer), INFLATED_BYTES))
+            except igzip_lib.IsalError:  # type: ignore[misc]
+                self.problem = "is damaged, or one soon after it: the file does not decompress"
+                return 0
+            if inflated:
                 buffer[: len(inflated)] = inflated
                 return len(inflated)
-            if starved and not packed:
-                raise EOFError
-        if self._inflater.unused_data or self._packed.read(1):
-            raise igzip.BadGzipFile("bytes follow the end of the stream")
-        return 0
 
 
-def _compressed_records(path: Path, compression: Compression) -> Iterator[TFRecord]:
-    """Yield the records of a compressed file, each with its payload, since such a file cannot seek."""
-    with path.open("rb") as packed:
-        file: Any = igzip.IGzipFile(fileobj=packed) if compression == "gzip" else io.BufferedReader(_ZlibStream(packed))
-        for number in count():
-            start = packed.tell()
-            try:
-                if (size := _next_size(file, path, number)) is None:
-                    return
-                _check_limit(path, number, size)
-                # In pieces, so that memory is taken only for bytes that are there.
-                payload = b"".join(file.read(min(PIECE_BYTES, size - done)) for done in range(0, size, PIECE_BYTES))
-                if len(footer := file.read(FOOTER.size)) < FOOTER.size:
-                    raise EOFError
-            except EOFError:
-                raise damaged(path, number, "is cut short") from None
-            except (igzip.BadGzipFile, igzip_lib.IsalError):  # type: ignore[misc]
-                raise damaged(path, number, "is damaged: it does not decompress") from None
-            yield TFRecord(path, number, size, (payload, footer), packed.tell() - start)
-
-
-def _next_size(file: BinaryIO, path: Path, number: int) -> int | None:
-    """Read a record's header and return the size of its payload, or None at the end of the file."""
-    if not (header := file.read(HEADER.size)):
-        return None
-    if (size := _length_in(header)) is not None:
-        return size
-    if number == 0 and header.lstrip(b"\xef\xbb\xbf \r\n\t").startswith((b"<", b"{", b"version http")):
-        raise damaged(path, 0, "is no record: the file is a web page or a Git LFS pointer, as a failed download leaves")
-    if len(header) < HEADER.size:
-        raise damaged(path, number, "is cut short")
-    raise damaged(path, number, "has a damaged length" + (", or this is no TFRecord file" if number == 0 else ""))
-
-
-def _length_in(header: bytes) -> int | None:
-    """Return the length that a header holds, or None if it does not match its checksum."""
-    if len(header) < HEADER.size:
-        return None
-    size, checksum = HEADER.unpack(header)
-    return int(size) if checksum == _masked_checksum(header[:8]) else None
-
-
-def _check_limit(path: Path, number: int, size: int) -> None:
+def _size_in(header: bytes, path: Path, number: int, left: int | None) -> int:
+    """Return the size of the payload that a header announces. `left` is the bytes after it, where that is known."""
+    if (size := _length_in(header)) is None:
+        if number == 0 and header.lstrip(b"\xef\xbb\xbf \r\n\t").startswith((b"<", b"{", b"version http")):
+            problem = "is no record: the file is a web page or a Git LFS pointer, as a failed download leaves"
+        elif len(header) < HEADER.size:
+            problem = "is cut short"
+        else:
+            problem = "has a damaged length" + (", or this is no TFRecord file" if number == 0 else "")
+        raise damaged(path, number, problem)
+    if left is not None and size + FOOTER.size > left:
+        raise damaged(path, number, f"is cut short: it claims {size:,} bytes, and {left:,} are left")
     if size > MAX_RECORD_BYTES:
         raise DataError(
             f"{path}, record {number} claims {size_text(size)}, and protobuf reads up to {size_text(MAX_RECORD_BYTES)}."
             "\nDownload the file again, or write smaller records."
         )
+    return size
 
 
-def _masked_checksum(data: bytes) -> int:
-    """Return the CRC32C as the format stores it: rotated right by 15 bits, plus a constant."""
-    checksum = crc32c(data)
+def _length_in(header: bytes | memoryview) -> int | None:
+    """Return the length that a header holds, or None if it does not match its checksum."""
+    if len(header) < HEADER.size:
+        return None
+    size, checksum = HEADER.unpack(header)
+    return int(size) if checksum == _masked(crc32c(header[:8])) else None
+
+
+def _masked(checksum: Any) -> Any:
+    """Return a CRC32C, or an int64 array of them, as it is stored: rotated right by 15 bits, plus a constant."""
     return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF

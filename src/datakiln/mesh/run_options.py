@@ -14,6 +14,8 @@ class DecodeOptions:
     """Names or patterns of boundaries, each with the type of its nodes. Later entries win."""
     cell_type: str | None = None
     """The type of the cells of an `.npz` or `.h5` file, if the settings name it."""
+
+
 LAYOUT_FILE = "layout.json"
 """What comparing the runs hands to assembling: the kind, type and shape that each field has in every split."""
 

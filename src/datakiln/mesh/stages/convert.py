@@ -91,9 +91,10 @@ def _prepare_all(files: Sequence[Path], options: RecordOptions, threads: int) ->
     read: Callable[[Path], Iterable[AnyRecord]] = records_in
     parse: Callable[[bytes, WantedFeatures], RecordFeatures] = parse_features
     if options.tensorflow:
+        from datakiln.core import tfrecord_tensorflow
         from datakiln.mesh.tfrecords import tensorflow_reader
 
-        read, parse = tensorflow_reader.records_in, tensorflow_reader.parse_features
+        read, parse = tfrecord_tensorflow.records_in, tensorflow_reader.parse_features
     wanted = wanted_features(options.kept, options.metadata.particles)
 
     def prepare(record: AnyRecord) -> _PreparedRecord:
