@@ -1,7 +1,7 @@
 from .read.folder import PackedFolder
-from .read.path_manager.handler import FFRecordHandler
-from .read.path_manager.register import register_ffrecord_handler
+from .read.iopath_handler import FFRecordHandler
 from .read.reader import FileReader
+from .read.registration import register_ffrecord_handler
 from .stages.pack import pack_folder
 from .stages.writer import FileWriter
 

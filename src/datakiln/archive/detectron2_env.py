@@ -1,6 +1,6 @@
 """The module to name in `DETECTRON2_ENV_MODULE`, so that importing detectron2 registers datakiln's archives."""
 
-from datakiln.archive.read.path_manager.register import register_from_environment
+from datakiln.archive.read.registration import register_from_environment
 
 __all__ = ["setup_environment"]
 

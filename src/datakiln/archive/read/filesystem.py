@@ -48,7 +48,7 @@ class FFRecordFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         """Return the path from the archive's root, with no slash at either end."""
         if isinstance(path, list):
-            return [cls._strip_protocol(each) for each in path]
+            return [cls._strip_protocol(name) for name in path]
         return (path if isinstance(path, str) else stringify_path(path)).removeprefix("ffrecord://").strip("/")
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class FFRecordFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         name, entry = self._look_up(path)
         prefix = f"{name}/" if name else ""
         listed = {prefix + child: entry[child] for child in sorted(entry)} if isinstance(entry, dict) else {name: entry}
-        return [self._details(*each) for each in listed.items()] if detail else list(listed)
+        return [self._details(*item) for item in listed.items()] if detail else list(listed)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> Any:
         if start is None and end is None and not options:

@@ -158,7 +158,7 @@ def merge_handlers(handler: FFRecordHandler, new: FFRecordHandler) -> None:
                 f"Give {mount.archive.path} another `ffr_prefix`."
             )
     kept = [other for other in handler._mounts if other.prefix != mount.prefix]
-    handler._mounts = sorted([*kept, mount], key=lambda each: -len(each.prefix))
+    handler._mounts = sorted([*kept, mount], key=lambda mounted: -len(mounted.prefix))
 
 
 def _as_prefix(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from iopath.common.file_io import g_pathmgr
 
 from datakiln.archive.read.archive import Archive
-from datakiln.archive.read.path_manager.handler import SCHEME, FFRecordHandler, archive_of, merge_handlers
+from datakiln.archive.read.iopath_handler import SCHEME, FFRecordHandler, archive_of, merge_handlers
 from datakiln.archive.read.reader import PathName
 from datakiln.core.errors import DataError, warn
 
