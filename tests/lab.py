@@ -154,10 +154,25 @@ def wait_for(condition, seconds=120):
     return result
 
 
+def writable(path):
+    """Published files are read-only, so whoever damages one must first do this."""
+    path.chmod(0o644)
+    return path
+
+
+def revise(path, old, new):
+    """Replace bytes as `cp -p` of a revised download does: the file keeps its size and its time."""
+    status, content = path.stat(), path.read_bytes()
+    assert old in content
+    path.write_bytes(content.replace(old, new))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size
+
+
 def flip_a_bit(path):
     """Silently, as a failing disk does: the file keeps its size and its time."""
     status = path.stat()
-    with path.open("r+b") as file:
+    with writable(path).open("r+b") as file:
         file.seek(status.st_size // 2)
         byte = file.read(1)[0]
         file.seek(-1, os.SEEK_CUR)

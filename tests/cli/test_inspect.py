@@ -2,6 +2,8 @@ import sys
 
 import pytest
 
+from tests.lab import writable
+
 
 @pytest.mark.parametrize(
     ("path", "words"),
@@ -30,7 +32,7 @@ def test_inspect_asks_for_one_dataset_of_the_results(lab):
 
 def test_inspect_names_a_kind_of_result_that_it_does_not_know(lab):
     manifest = lab.results / "files" / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"archive"', '"graph"'))
+    writable(manifest).write_text(manifest.read_text().replace('"archive"', '"graph"'))
     assert lab.datakiln("inspect", "results/files", check=False).endswith("kind 'graph'.\nUpgrade datakiln.\n")
 
 
@@ -54,3 +56,15 @@ def test_inspect_lists_the_settings_of_a_result_without_the_empty_ones(lab):
     assert ["scaler", "robust"] in rows
     assert "splits.train" in [row[0] for row in rows if row]
     assert [row for row in rows if "null" in row] == []
+
+
+def test_a_sources_text_is_printed_without_its_control_characters(project):
+    folder = project.folder / "in" / "\x1b[2Jcats\x07"
+    folder.mkdir(parents=True)
+    (folder / "a.txt").write_text("meow")
+    project.configure(a={"kind": "archive", "source": "in"})
+    project.build()
+    outputs = [project.datakiln("inspect", "in"), project.datakiln("archive", "ls", "results/a/a.ffr")]
+    (folder / "link").symlink_to("absent")
+    outputs.append(project.datakiln("status", check=False))
+    assert [r"\x1b[2Jcats\x07" in output and "\x1b" not in output for output in outputs] == [True] * 3

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from datakiln.core.wording import counted
+from datakiln.core.wording import counted, printable
 
 if TYPE_CHECKING:
     from datakiln.archive.read.archive import Archive
@@ -21,7 +21,7 @@ def ls(file: ArchiveFile, path: Annotated[str, typer.Argument(help="A folder in 
     """List every member at or below PATH, one to a line. A folder's name ends in a slash."""
     for name, entry in _open(file).at_or_below(path):
         if name:
-            print(name if isinstance(entry, int) else f"{name}/")
+            print(printable(name if isinstance(entry, int) else f"{name}/"))
 
 
 @app.command()

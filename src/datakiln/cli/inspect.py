@@ -12,7 +12,7 @@ from datakiln.core.description import TextTable
 from datakiln.core.errors import DataError
 from datakiln.core.locations import STORE
 from datakiln.core.manifest import NoManifestError, read_manifest
-from datakiln.core.wording import size_text
+from datakiln.core.wording import printable, size_text
 from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 
 
@@ -23,10 +23,10 @@ def show_description(path: Path) -> None:
         shown = rich.table.Table(box=rich.box.SIMPLE_HEAD if table.columns else None, show_edge=False, pad_edge=False)
         shown.show_header = bool(table.columns)
         for column in table.columns or [""] * max(map(len, table.rows), default=0):
-            shown.add_column(column, overflow="fold")
+            shown.add_column(printable(column), overflow="fold")
         for row in table.rows:
-            shown.add_row(*row)
-        console.print(table.title, style="bold")
+            shown.add_row(*map(printable, row))
+        console.print(printable(table.title), style="bold")
         console.print(shown, "")
 
 

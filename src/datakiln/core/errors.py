@@ -6,10 +6,14 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 
 from datakiln.core.progress import logger
+from datakiln.core.wording import printable
 
 
 class DataError(ValueError):
     """Bad data or a bad config. The message says where, what and what to do, and is shown without a traceback."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class DataWarning(UserWarning):
@@ -21,7 +25,7 @@ def warn(message: str) -> None:
 
     It outlives the run, so it names files relative to the source, never by where the source lies.
     """
-    warnings.warn(message, DataWarning, stacklevel=2)
+    warnings.warn(printable(message), DataWarning, stacklevel=2)
 
 
 @contextmanager
@@ -34,14 +38,14 @@ def prefixed(place: object) -> Iterator[None]:
 
 
 @contextmanager
-def collected_warnings(on_each: Callable[[str], None] = lambda message: None) -> Iterator[set[str]]:
+def collected_warnings(on_warning: Callable[[str], None] = lambda message: None) -> Iterator[set[str]]:
     """Yield a set that collects the warnings about the data. Libraries' warnings go to the log alone."""
     raised: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *_: object) -> None:
         if issubclass(category, DataWarning):
             raised.add(str(message))
-            on_each(str(message))
+            on_warning(str(message))
         else:
             logger.debug("%s: %s", category.__name__, message)
 

@@ -1,6 +1,7 @@
-"""Numbers and system errors as messages and reports spell them."""
+"""Numbers, foreign text and system errors as messages and reports spell them."""
 
 import errno
+import re
 
 _NO_SPACE = "Free some space (`datakiln clean` may help), and try again."
 _REMEDIES = {
@@ -10,6 +11,13 @@ _REMEDIES = {
     errno.EACCES: "Check its permissions, and those of its folder.",
     errno.ENOENT: "Check the path.",
 }
+# All control characters but the line break and the tab, and those that reverse the direction of text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Return the text with its control characters spelled as escapes, so that a source cannot steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -38,6 +46,6 @@ def duration_text(seconds: float) -> str:
 def os_error_text(error: OSError) -> str:
     """Return a message that names the file, what the system said of it, and the remedy if there is a usual one."""
     if error.errno is None or error.strerror is None:
-        return str(error)
+        return printable(str(error))
     place = f"{error.filename}: " if error.filename else ""
-    return f"{place}{error.strerror.rstrip('.')}. {_REMEDIES.get(error.errno, '')}".rstrip()
+    return printable(f"{place}{error.strerror.rstrip('.')}. {_REMEDIES.get(error.errno, '')}".rstrip())

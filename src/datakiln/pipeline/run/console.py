@@ -15,7 +15,7 @@ from pathlib import Path
 from datakiln.core.disk import disable_hdf5_locks
 from datakiln.core.errors import DataError
 from datakiln.core.progress import logger
-from datakiln.core.wording import os_error_text
+from datakiln.core.wording import os_error_text, printable
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry, Failure
 
@@ -118,7 +118,7 @@ def _failure_text(error: Exception, dataset: str, log: Path) -> str:
         case _:
             text = f"datakiln failed unexpectedly ({type(error).__name__}: {error}).\nPlease report this, with {log}."
     logger.error("%s", text, exc_info=None if isinstance(error, DataError) else error)
-    return f"{dataset}: {text}"
+    return printable(f"{dataset}: {text}")
 
 
 def _system_error_behind(error: BaseException | None) -> OSError | None:
