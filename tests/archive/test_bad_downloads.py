@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from datakiln.archive.sources.find import find_sources
+from datakiln.archive.sources.find import sources_to_pack
 from datakiln.archive.sources.patterns import Patterns
 from datakiln.archive.stages.pack import pack_sources
 from datakiln.core.errors import DataError
@@ -168,7 +168,9 @@ def test_the_last_part_of_a_split_zip(project, tmp_path):
     assert_refused(project, rewrite(make_zip(tmp_path / "a.zip", THREE), lambda zipped: zipped[9000:]), "split zip")
 
 
-@pytest.mark.parametrize(("source", "words"), [("*.zip", "matches nothing"), ([], "empty list"), ([""], "empty entry")])
+@pytest.mark.parametrize(
+    ("source", "words"), [("*.zip", "matches no file"), ([], "list of files is empty"), ([""], "empty entry")]
+)
 def test_a_source_that_names_nothing(project, source, words):
     with pytest.raises(DataError, match=words):
         build(project, source)
@@ -184,7 +186,7 @@ def test_a_mutated_download_gives_the_right_contents_or_our_error(tmp_path, name
         position = dice.randrange(512 if name == "a.tar" else len(whole))
         source.write_bytes(whole[:position] + dice.choice([b"", dice.randbytes(1) + whole[position + 1 :]]))
         try:
-            pack_sources(find_sources(source, Patterns(), ()), Patterns(), tmp_path / "a.ffr")
+            pack_sources(sources_to_pack(source, Patterns(), ()), Patterns(), tmp_path / "a.ffr", pytest.fail)
         except DataError as error:
             refusals.append(str(error))
         else:

@@ -32,10 +32,22 @@ def test_patterns_work_as_in_gitignore_on_a_folder_and_on_a_tar(project, setting
         assert PackedFolder(build(project, source, **settings)).list(recursive=True) == expected.split()
 
 
-def test_patterns_that_leave_nothing_are_warned_of(project):
-    project.configure(tree={"kind": "archive", "source": make_folder(project.folder / "tree"), "include": "*.JPG"})
-    project.build()
-    assert "holds no files" in project.warnings("tree")[0]
+@pytest.mark.parametrize("form", ["folder", "zip", "gztar"])
+def test_patterns_that_leave_nothing_are_refused_with_the_names_that_are_there(project, form):
+    folder = project.folder / "pictures"
+    (folder / "train").mkdir(parents=True)
+    (folder / "train" / "a.JPG").write_text("x")
+    source = folder if form == "folder" else shutil.make_archive(folder, form, folder)
+    with pytest.raises(DataError, match=r"`include` and `exclude` leave no file.*train/a\.JPG"):
+        build(project, source, include="*.jpg")
+    assert not (project.results / "packed").exists()
+    assert PackedFolder(build(project, source, include="*.JPG")).list("train") == ["a.JPG"]
+
+
+def test_a_source_of_empty_folders_is_refused(project):
+    (project.folder / "pictures" / "train").mkdir(parents=True)
+    with pytest.raises(DataError, match="pictures holds no files"):
+        build(project, "pictures")
 
 
 def test_what_a_run_writes_inside_the_source_is_not_packed(project):

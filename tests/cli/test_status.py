@@ -1,6 +1,6 @@
 import shutil
 
-from tests.lab import backdate
+from tests.lab import backdate, flip_a_bit
 
 
 def test_status_of_a_built_folder_is_up_to_date(lab):
@@ -9,7 +9,8 @@ def test_status_of_a_built_folder_is_up_to_date(lab):
 
 def test_status_names_the_change_and_the_work_in_the_users_terms(lab):
     lab.change("sea", patch=4)
-    backdate(lab.data / "flow" / "test.tfrecord")
+    flip_a_bit(lab.data / "flow" / "test.tfrecord")
+    backdate(lab.data / "flow" / "valid.tfrecord")
     (lab.data / "files" / "new.txt").touch()
     lab.datasets["more"] = {"kind": "archive", "source": "data/files/deep"}
     lab.save()

@@ -2,14 +2,14 @@ import os
 
 import pytest
 
-from tests.lab import flip_a_bit
+from tests.lab import flip_a_bit, writable
 
 
 def test_verify_names_each_kind_of_damage_and_its_remedy_works(lab):
     before = lab.published()
     assert "all as the manifest says" in lab.datakiln("verify", "results/flow")
     (lab.results / "flow" / "train.h5").unlink()
-    os.truncate(lab.results / "flow" / "valid.h5", 1000)
+    os.truncate(writable(lab.results / "flow" / "valid.h5"), 1000)
     flip_a_bit(lab.results / "flow" / "test.h5")
 
     output = lab.datakiln("verify", "results/flow", check=False)

@@ -14,7 +14,7 @@ import xxhash
 from datakiln.core.errors import DataError
 from datakiln.mesh import Trajectories
 from datakiln.pipeline.run.commands import stage_command
-from tests.lab import CUBES, INDEXES
+from tests.lab import CUBES, INDEXES, writable
 from tests.project import run_script
 
 
@@ -152,7 +152,7 @@ def test_deleted_results_come_back_without_a_rebuild(lab):
     before = lab.published()
     shutil.rmtree(lab.results / "sea")
     (lab.results / "flow" / "valid.h5").unlink()
-    (lab.results / "files" / "manifest.json").write_text("")
+    writable(lab.results / "files" / "manifest.json").write_text("")
     assert lab.rerun() == set()
     (lab.results / "files" / "manifest.json.kept").unlink()
     assert lab.published() == before
@@ -179,9 +179,9 @@ def test_files_of_an_earlier_config_leave_even_if_the_store_was_deleted(lab):
 
 def test_a_published_file_that_was_written_to_is_kept_aside_and_rebuilt(lab):
     before = lab.published()
-    with (lab.results / "flow" / "valid.h5").open("r+b") as file:
+    with writable(lab.results / "flow" / "valid.h5").open("r+b") as file:
         file.write(b"overwritten")
-    os.truncate(lab.results / "files" / "files.ffr", 20)
+    os.truncate(writable(lab.results / "files" / "files.ffr"), 20)
     assert lab.rerun() == {"flow/convert-valid", "files/pack"}
     assert (lab.results / "flow" / "valid.h5.kept").read_bytes().startswith(b"overwritten")
     for kept in list(lab.results.glob("*/*.kept")):

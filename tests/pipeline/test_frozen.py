@@ -1,9 +1,10 @@
+import json
 import shutil
 
 import pytest
 
 from datakiln.core.errors import DataError
-from tests.lab import INDEXES
+from tests.lab import INDEXES, flip_a_bit, revise, writable
 
 
 def test_a_frozen_dataset_survives_runs_and_clean_without_its_source_while_the_others_build(lab):
@@ -46,6 +47,23 @@ def test_a_frozen_dataset_is_restored_from_the_store_or_else_must_be_whole(lab):
         lab.build()
 
 
+def test_a_damaged_frozen_file_stops_status_and_a_run(lab):
+    lab.change("files", frozen=True)
+    lab.build()
+    flip_a_bit(lab.results / "files" / "files.ffr")
+    assert "results/files/files.ffr is damaged" in lab.datakiln("status", check=False)
+    with pytest.raises(DataError, match=r"files: it is frozen, but results/files/files\.ffr is damaged"):
+        lab.build()
+
+
+def test_a_setting_that_is_newer_than_a_frozen_result_had_its_default(lab):
+    manifest = lab.manifest("flow")
+    del manifest["settings"]["static"]
+    writable(lab.results / "flow" / "manifest.json").write_text(json.dumps(manifest))
+    lab.change("flow", frozen=True)
+    assert lab.build() == []
+
+
 def test_a_dataset_that_was_never_built_cannot_be_frozen(unbuilt_lab):
     unbuilt_lab.change("flow", frozen=True)
     with pytest.raises(DataError, match="remove `frozen` and build the dataset first"):
@@ -65,5 +83,9 @@ def test_a_published_split_whose_file_vanished_is_dropped_only_when_asked(lab):
 def test_status_says_what_the_source_of_a_frozen_dataset_holds_beyond_the_result(lab):
     lab.change("files", frozen=True)
     assert "files: frozen\n" in lab.datakiln("status")
+    (lab.data / "files" / "a.txt").touch()
+    assert "files: frozen\n" in lab.datakiln("status")
+    revise(lab.data / "files" / "a.txt", b"a", b"A")
+    assert "files: frozen, but the source changed." in lab.datakiln("status")
     (lab.data / "files" / "late.txt").touch()
     assert "files: frozen, but the source changed (3 -> 4 files)" in lab.datakiln("status")

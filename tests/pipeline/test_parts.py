@@ -11,6 +11,7 @@ import pytest
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.run.commands import stage_command
 from datakiln.pipeline.store import code
+from tests.lab import writable
 from tests.pipeline.downloads import SETTINGS, stock_downloads, write_month, write_series
 from tests.project import run_script, snippets
 
@@ -88,7 +89,7 @@ def test_the_fit_does_not_import_scikit_learn(ocean, monkeypatch):
 def test_a_file_edited_in_place_is_not_linked_from_any_entry_that_shares_it(ocean):
     grow(ocean)
     ocean.build()
-    with (ocean.results / "ocean" / TRAIN_CUBE).open("r+b") as file:
+    with writable(ocean.results / "ocean" / TRAIN_CUBE).open("r+b") as file:
         file.seek(500)
         file.write(b"edited")
     write_series(ocean, 44)

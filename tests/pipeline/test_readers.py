@@ -61,6 +61,19 @@ def test_a_worker_gets_the_version_that_was_opened_or_an_error(project):
         pickle.loads(pickled)
 
 
+def test_clean_keeps_the_version_that_a_live_reader_holds(project):
+    reader = Bytes(publish(project, "meow"))
+    pickled = pickle.dumps(reader)
+    publish(project, "purr")
+    assert "a live reader has it open" in project.datakiln("clean", "--force")
+    worker = pickle.loads(pickled)
+    assert b"meow" in worker.content
+    del reader
+    assert "a live reader has it open" in project.datakiln("clean")
+    del worker
+    assert "removed" in project.datakiln("clean")
+
+
 def test_a_copy_of_the_same_result_will_do(project):
     pickled = pickle.dumps(Bytes(publish(project, "meow")))
     shutil.copytree(project.results.rename(project.folder / "away") / "pets", project.results / "pets")

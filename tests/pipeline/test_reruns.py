@@ -3,11 +3,12 @@
 import os
 import random
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
-from tests.lab import CUBES, INDEXES, backdate
+from tests.lab import CUBES, INDEXES, backdate, revise
 
 
 def test_a_moved_folder_with_a_reinstalled_and_reworded_datakiln_has_nothing_to_do(lab, tmp_path):
@@ -132,7 +133,33 @@ def test_a_random_walk_matches_a_build_from_nothing_at_every_step(lab):
         member.write_text(str(dice.randrange(10)))
         os.utime(member, (1e9, 1e9 + dice.randrange(10**6)))
 
+    def revise_member():
+        member = lab.data / "files" / "b.json"
+        revise(member, member.read_bytes(), b"%6d" % dice.randrange(100))
+
+    def revise_table():
+        status = (lab.data / "sea.feather").stat()
+        lab.write_sea(seed=dice.randrange(100))
+        os.utime(lab.data / "sea.feather", ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def move_flow():
+        source = lab.datasets["flow"]["source"]
+        (lab.folder / source).rename(lab.folder / f"{source}-moved")
+        lab.change("flow", source=f"{source}-moved")
+
+    def copy_split():
+        source = lab.folder / lab.datasets["flow"]["source"]
+        shutil.copy(source / "valid.tfrecord", source / "test.tfrecord")
+
+    def shell(command):
+        return lambda: subprocess.run(command, shell=True, cwd=lab.folder, check=True)
+
     edits = [
+        revise_member,
+        revise_table,
+        move_flow,
+        shell("find data -type f -exec touch {} +"),
+        shell("cp -r data copy && rm -r data && mv copy data"),
         lambda: lab.change("sea", patch=dice.choice([2, 3]), window=dice.choice([2, 3])),
         lambda: lab.change("sea", scaler=dice.choice(["robust", "minmax"])),
         lambda: lab.change("sea", splits=splits | {"valid": dice.choice([[2003, 2003], [2004, 2004]])}),
@@ -140,14 +167,15 @@ def test_a_random_walk_matches_a_build_from_nothing_at_every_step(lab):
         lambda: lab.write_sea(seed=dice.randrange(100)),
         lambda: lab.change("flow", splits=dice.choice([["train"], ["valid", "test"], ["train", "test"]])),
         lambda: lab.change("flow", limit=dice.choice([1, None]), exports=dice.choice([[], ["memmap"]])),
-        lambda: shutil.copy(lab.data / "flow/valid.tfrecord", lab.data / "flow/test.tfrecord"),
+        copy_split,
         lambda: lab.change("files", exclude=dice.choice([[], ["*.json"], ["deep/"]])),
         lambda: (lab.data / "files" / "new.txt").unlink(missing_ok=True),
         edit_member,
         lambda: shutil.rmtree(lab.folder / ".snakemake", ignore_errors=True),
     ]
-    for _ in range(6):
-        for edit in dice.sample(edits, 4):
+    walk = dice.sample(edits, len(edits)) + dice.sample(edits, len(edits))
+    for start in range(0, len(walk), 6):
+        for edit in walk[start : start + 6]:
             edit()
         lab.rerun()
         lab.assert_fresh()

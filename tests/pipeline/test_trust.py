@@ -19,7 +19,7 @@ from datakiln.pipeline.run.liveness import is_in_use, showing_life
 from datakiln.pipeline.store import seals
 from datakiln.pipeline.store.audit import audit
 from datakiln.pipeline.store.datasets import DatasetStore
-from tests.lab import DATASETS, backdate, sea_table
+from tests.lab import DATASETS, backdate, flip_a_bit, sea_table, writable
 from tests.mesh.solvers import velocity, write_npz
 
 
@@ -51,10 +51,11 @@ def test_a_source_with_the_names_sizes_and_times_of_another_is_not_taken_for_it(
         assert [packed_from(project, name) for name in ("m1", "m2")] == [([], b"one"), ([], b"two")]
 
 
-def test_large_look_alikes_that_differ_in_one_byte_are_told_apart_while_both_exist(project):
+def test_large_look_alikes_that_differ_in_one_byte_are_told_apart(project):
     member(project, "m1", bytes(20_000_000))
     member(project, "m2", bytes(5000) + b"x" + bytes(19_994_999))
     packed_from(project, "m1")
+    shutil.rmtree(project.folder / "m1")
     assert packed_from(project, "m2")[1][5000:5001] == b"x"
 
 
@@ -133,7 +134,7 @@ def test_results_that_would_land_on_their_source_are_refused_before_anything_is_
 )
 def test_a_file_edited_in_place_is_kept_aside_and_rebuilt_whatever_follows(lab, afterwards):
     lab.keep_only("flow")
-    with (lab.results / "flow" / "valid.h5").open("r+b") as file:
+    with writable(lab.results / "flow" / "valid.h5").open("r+b") as file:
         file.write(b"edited")
     subprocess.run(afterwards, shell=True, cwd=lab.folder, check=True)
     assert lab.build() == ["flow/convert-valid"]
@@ -147,16 +148,22 @@ def test_files_that_a_run_published_are_not_read_again(first_lab, monkeypatch):
     assert [audit(plan).up_to_date for plan in first_lab.plans().values()] == [True] * 3
 
 
-def test_publishing_replaces_a_read_only_file_and_sweeps_up_after_a_kill(lab):
+def test_published_files_cannot_be_written_and_a_run_still_replaces_them(lab):
     (lab.data / "files" / "new.txt").touch()
-    archive, partial = lab.results / "files" / "files.ffr", lab.results / "files" / ".0123456789ab.partial"
+    partial = lab.results / "files" / ".0123456789ab.partial"
     partial.touch()
-    archive.chmod(0o444)
-    # Root may write to anything, so the run gives that power up.
+    # Root may write to anything, so these commands give that power up.
     as_user = ["setpriv", "--bounding-set", "-dac_override"] * (os.geteuid() == 0)
     lab.run([*as_user, *lab.snakemake_command()])
     assert not partial.exists()
     lab.assert_fresh()
+    assert [name for name in lab.published() if (lab.results / name).stat().st_mode & 0o222] == []
+    assert "Permission denied" in lab.run([*as_user, "sh", "-c", "echo >> results/files/files.ffr"], check=False).stdout
+
+
+def test_a_published_file_that_changed_and_kept_its_time_is_rebuilt(lab):
+    flip_a_bit(lab.results / "files" / "files.ffr")
+    assert lab.build() == ["files/pack"]
 
 
 def test_a_file_system_that_cannot_lock_or_sync_a_folder_will_do(unbuilt_lab, monkeypatch):

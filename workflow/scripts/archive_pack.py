@@ -6,4 +6,4 @@ from datakiln.archive.stages.pack import pack_sources
 from datakiln.pipeline.run.job import running_job
 
 with running_job(Patterns) as job:
-    pack_sources(job.sources, job.options, job.out / STORED_ARCHIVE)
+    pack_sources(job.sources, job.options, job.out / STORED_ARCHIVE, job.note_checksum)

@@ -2,7 +2,7 @@
 
 from datakiln.archive.format import STORED_ARCHIVE, SUFFIX
 from datakiln.archive.settings import ArchiveSettings
-from datakiln.archive.sources.find import find_sources
+from datakiln.archive.sources.find import sources_to_pack
 from datakiln.archive.sources.patterns import Patterns
 from datakiln.archive.sources.walk import FolderSource
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
@@ -25,8 +25,9 @@ def plan(dataset: Dataset[ArchiveSettings]) -> list[Stage]:
     published_name = dataset.name + SUFFIX
     # A link in a source could lead straight to the published archive.
     archives = [folder / published_name for folder in dataset.own_folders if folder.name == dataset.name]
-    sources = find_sources(settings.source, patterns, [*dataset.own_folders, *archives])
+    sources = sources_to_pack(settings.source, patterns, [*dataset.own_folders, *archives])
     only_folders = all(isinstance(source, FolderSource) for source in sources)
+    is_one_folder = only_folders and len(sources) == 1
     # On a folder the patterns act through the list of its files, which is in the key. They are left out of the
     # options there, so that other patterns that select the same files rebuild nothing.
     pack = Stage(
@@ -34,7 +35,8 @@ def plan(dataset: Dataset[ArchiveSettings]) -> list[Stage]:
         Patterns() if only_folders else patterns,
         sources=sources,
         publishes={published_name: STORED_ARCHIVE},
-        cost=_folder_cost if only_folders and len(sources) == 1 else _merging_cost,
+        checksums_sources=is_one_folder,
+        cost=_folder_cost if is_one_folder else _merging_cost,
         product="archive",
     )
     return [pack]

@@ -1,13 +1,13 @@
 """`datakiln status`: say in a line for each dataset what a run would do, and why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from datakiln.core.description import REPORT
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, Fingerprint, Manifest, read_manifest
 from datakiln.core.stage import Stage
-from datakiln.core.wording import counted, size_text
+from datakiln.core.wording import counted, printable, size_text
 from datakiln.pipeline.config.changes import changed_settings
 from datakiln.pipeline.config.validation import Config
 from datakiln.pipeline.frozen import check_frozen
@@ -31,18 +31,20 @@ def show_status(config: Config) -> bool:
     for name, settings in config.datasets.items():
         try:
             if settings.frozen:
-                print(f"{name}: {_frozen_state(config, name)}")
+                print(printable(f"{name}: {_frozen_state(config, name)}"))
                 continue
             plan = plans.get(name) or Plan(config, name, plans)
             check_sources_are_safe(plan, plans.values())
             found = audit(plan)
-            print(f"{name}: {'up to date' if found.up_to_date else _explain(plan, found)}")
+            print(printable(f"{name}: {'up to date' if found.up_to_date else _explain(plan, found)}"))
             all_current &= found.up_to_date
         except DataError as error:
             print(error)
             all_current = all_planned = False
     leftovers = find_leftovers(config.output_dir, plans) if all_planned else []
-    if size := sum(freed_bytes(leftover for leftover in leftovers if not leftover.missing_source)):
+    if size := sum(
+        freed_bytes(leftover for leftover in leftovers if not (leftover.missing_source or leftover.is_held))
+    ):
         print(f"`datakiln clean` would free {size_text(size)}.")
     return all_current
 
@@ -62,10 +64,10 @@ def _explain(plan: Plan, found: Audit) -> str:
     if published is None:
         state = "not in the store" if (plan.store.results / MANIFEST).exists() else "not built yet"
         return f"{state}: {_work_text(found.to_run, [], 'built')}"
-    records = {entry.label: record for entry in map(plan.store.entry, published.entries) if (record := entry.record())}
+    records = _published_records(plan)
     reasons = list(dict.fromkeys(_reasons(plan, found, published, records)))
     if not reasons and published.key != plan.receipt_key:
-        reasons = list(dict.fromkeys(_changes_behind_keys(plan, found, records)))
+        reasons = list(dict.fromkeys(_borrowed_changes(plan)))
     linkable = {stage for stage in found.to_run if _has_same_recipe(plan, stage, records)}
     linkable -= {stage for stage in linkable if plan.entry(stage).name in published.entries}
     certain = [stage for stage in found.to_run if stage not in linkable]
@@ -102,7 +104,7 @@ def _reasons(plan: Plan, found: Audit, published: Receipt, records: dict[str, St
         yield "report false -> true" if plan.config.report else "report true -> false"
     yield from _source_changes(plan, published.manifest)
     recoded = [
-        each for each in plan.stages if each.label in records and records[each.label].code != plan.code_key(each)
+        stage for stage in plan.stages if stage.label in records and records[stage.label].code != plan.code_key(stage)
     ]
     if recoded:
         owner = "datakiln or of a library" if any(stage.libraries for stage in recoded) else "datakiln"
@@ -111,12 +113,14 @@ def _reasons(plan: Plan, found: Audit, published: Receipt, records: dict[str, St
         yield f"{name} {'was written to' if (plan.store.results / name).exists() else 'is missing'}"
 
 
-def _changes_behind_keys(plan: Plan, found: Audit, records: dict[str, StageRecord]) -> Iterator[str]:
-    """Yield the reasons that the manifest cannot show: a look-alike of a source, or a borrowed file."""
-    known = {key for record in records.values() for key in record.source_keys}
-    if any(plan.origin(source).key not in known for stage in found.to_run for source in stage.sources):
-        yield "the source was replaced"
-        return
+def _published_records(plan: Plan) -> dict[str, StageRecord]:
+    """Return the records of the version that was last published, by label."""
+    entries = map(plan.store.entry, published.entries) if (published := plan.store.published()) else ()
+    return {entry.label: record for entry in entries if (record := entry.record())}
+
+
+def _borrowed_changes(plan: Plan) -> Iterator[str]:
+    """Yield a phrase for each borrowed file, whose changes the manifest cannot show."""
     for stage in plan.stages:
         if stage.borrowed:
             yield f"{stage.borrowed[0]} {'may change' if plan.loans(stage)[0].maker else 'changed'}"
@@ -124,10 +128,12 @@ def _changes_behind_keys(plan: Plan, found: Audit, records: dict[str, StageRecor
 
 def _source_changes(plan: Plan, manifest: Manifest) -> Iterator[str]:
     """Yield a phrase for each source that is new, changed or left out since the manifest was written."""
-    old, new = manifest.sources, plan.source_fingerprints
+    old = manifest.sources
+    new = {name: plan.known_sources.fingerprint(sources) for name, sources in plan.source_groups.items()}
+    differs = _judge_of_sources(plan, old, new)
     changes = {
         ("is new", "are new"): sorted(new.keys() - old.keys()),
-        ("changed", "changed"): sorted(name for name in new.keys() & old.keys() if new[name] != old[name]),
+        ("changed", "changed"): sorted(name for name in new.keys() & old.keys() if differs(name)),
         ("is left out", "are left out"): sorted(old.keys() - new.keys()),
     }
     for (singular, plural), names in changes.items():
@@ -137,6 +143,23 @@ def _source_changes(plan: Plan, manifest: Manifest) -> Iterator[str]:
         for name in names:
             subject = "the source" if name in ("", ".") else f"source {name}"
             yield f"{subject} {singular}{_file_counts(old.get(name), new.get(name))}"
+
+
+def _judge_of_sources(plan: Plan, old: dict[str, Fingerprint], new: dict[str, Fingerprint]) -> Callable[[str], bool]:
+    """Return a function that tells whether the source of a name in both manifests has changed."""
+    keys = {key for record in _published_records(plan).values() for key in record.source_keys}
+    manifest = plan.store.results / MANIFEST
+    # Without the store's notes, as for a frozen result that was copied, only the files' times can tell.
+    goes_by_time = not any(map(plan.known_sources.is_noted, keys)) and manifest.exists()
+
+    def differs(name: str) -> bool:
+        if (old[name].files, old[name].size) != (new[name].files, new[name].size):
+            return True
+        if goes_by_time:
+            return any(stamp.newest_ns > manifest.stat().st_mtime_ns for _, stamp in plan.source_groups[name])
+        return old[name] != new[name] and any(key not in keys for key, _ in plan.source_groups[name])
+
+    return differs
 
 
 def _file_counts(old: Fingerprint | None, new: Fingerprint | None) -> str:

@@ -82,11 +82,11 @@ def remove_partials(folder: Path) -> None:
             partial.unlink()
 
 
-def write_json(path: Path, content: object) -> None:
+def write_json(path: Path, content: object, indent: int | None = 2) -> None:
     """Write a JSON file whole or not at all, and make its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial:
-        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
+        partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="ascii")
 
 
 def link_or_copy(original: Path, path: Path) -> None:
@@ -99,6 +99,13 @@ def link_or_copy(original: Path, path: Path) -> None:
         require_space(path.parent, original.stat().st_size)
         with replacing(path) as partial:
             shutil.copyfile(original, partial)
+
+
+def make_read_only(path: Path) -> None:
+    """Take everyone's right to write the file, if the file system and its owner allow that."""
+    with suppress(OSError):
+        if (mode := path.stat().st_mode) & 0o222:
+            path.chmod(mode & ~0o222)
 
 
 def disable_hdf5_locks() -> None:

@@ -1,16 +1,11 @@
 """Keys: short names for everything that a result depends on."""
 
 import json
-import os
-from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from pathlib import PurePath
 from typing import Any
 
 import xxhash
-
-from datakiln.core.manifest import Fingerprint
-from datakiln.core.sources import FileState
 
 KEY_PATTERN = "[0-9a-f]{16}"
 
@@ -50,23 +45,3 @@ def _bytes_of(array: Any) -> bytes:
     """Return an array's values. A structured one goes field by field, as the padding between them is arbitrary."""
     names = array.dtype.names
     return b"".join(_bytes_of(array[name]) for name in names) if names else bytes(array.tobytes())
-
-
-def fingerprint_of(states: Iterable[FileState]) -> Fingerprint:
-    """Count a source's files and bytes, and hash their names, sizes and modification times."""
-    digest = xxhash.xxh3_128()
-    files = total = 0
-    for name, size, mtime_ns, _, _ in states:
-        digest.update(os.fsencode(f"{name}\0{size}\0{mtime_ns}\0"))
-        files += not name.endswith("/")
-        total += size
-    return Fingerprint(files, total, digest.hexdigest())
-
-
-def combined(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
-    """Return one fingerprint that stands for several sources."""
-    first, *others = members = list(fingerprints)
-    if not others:
-        return first
-    digest = xxhash.xxh3_128_hexdigest("".join(member.digest for member in members).encode())
-    return Fingerprint(sum(member.files for member in members), sum(member.size for member in members), digest)

@@ -10,8 +10,10 @@ BUNDLE = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parent
 SNAKEFILE = str(BUNDLE / "workflow" / "Snakefile")
 SCRIPTS = BUNDLE / "workflow" / "scripts"
 
-# The store's folder in `output_dir`, and the file in each of its entries that lists what a stage wrote.
+# The store's folder in `output_dir`, the receipt that each dataset last published, and the file in each entry that
+# lists what a stage wrote.
 STORE = ".store"
+PUBLISHED = "published.json"
 RECORD = ".record.json"
 
 # The other folders that a run writes, relative to the working folder.

@@ -29,7 +29,7 @@ class FileRecord:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """The number and total bytes of a source's files, and a hash of their names, sizes and modification times."""
+    """The number and total bytes of a source's files, and a hash of their names and contents."""
 
     files: int
     size: int

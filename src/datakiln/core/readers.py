@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from datakiln.core.errors import DataError
+from datakiln.core.holds import hold_published
 from datakiln.core.locations import RECORD, STORE
 from datakiln.core.manifest import FileRecord, read_manifest
 
@@ -60,13 +61,15 @@ class _Identity(NamedTuple):
 class PinnedFile:
     """The version of a file that its path names at this moment. It pickles in a few hundred bytes.
 
-    If a result's file is replaced by a later run, `open` finds the pinned version in the store.
+    If a result's file is replaced by a later run, `open` finds the pinned version in the store, where
+    `datakiln clean` leaves it for as long as this object lives.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self._identity = _identity_of(self.path)
         self._listed = _listed_in_manifest(self.path)
+        self._hold = hold_published(self.path) if self._listed else None
 
     def open(self, opener: Callable[[Path], T]) -> T:
         """Call `opener` with a path of the pinned version. Raises `DataError` if that version is gone."""
@@ -78,7 +81,7 @@ class PinnedFile:
                         return opened
         raise DataError(
             f"{self.path} was changed or removed after this reader was opened, and the version that it read is gone.\n"
-            "Open the reader again. `datakiln clean` removes earlier versions, so do not clean while training."
+            "Open the reader again."
         )
 
     def _copies(self) -> Iterator[tuple[Path, _Identity]]:

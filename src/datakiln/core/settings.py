@@ -52,7 +52,7 @@ class Settings(BaseModel):
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         """Take a choice in any letter case, `none` for an empty setting, and a single value for a list of one."""
         types = list(alternatives_of(cls.model_fields[str(info.field_name)].annotation))
-        choices = [choice for each in types if get_origin(each) is Literal for choice in get_args(each)]
+        choices = [choice for option in types if get_origin(option) is Literal for choice in get_args(option)]
         word = str(value).strip().lower() if isinstance(value, str | bool) else ""
         if word in choices:
             return word
@@ -60,7 +60,7 @@ class Settings(BaseModel):
             return None
         if isinstance(value, bool) and bool not in types:
             raise ValueError(f"YAML reads this as {word}, which does not fit here. If it is a name, put it in quotes")
-        wants_list = all(get_origin(each) in (list, tuple) for each in types if each is not NoneType)
+        wants_list = all(get_origin(option) in (list, tuple) for option in types if option is not NoneType)
         return [value] if wants_list and isinstance(value, str | int | float) else value
 
 

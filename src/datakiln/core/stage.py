@@ -81,7 +81,7 @@ class Stage:
 
     name: str
     options: object = None
-    """A frozen dataclass of plain values and NumPy arrays: the settings that the stage uses. The order of a mapping counts."""
+    """The settings that it uses, as a frozen dataclass of plain values and NumPy arrays. A mapping's order counts."""
     split: str | None = None
     sources: tuple[Source, ...] = ()
     needs: tuple["Stage", ...] = ()
@@ -96,6 +96,8 @@ class Stage:
     """The distributions, such as decoders, whose version can show in the result and so belongs in the key."""
     modules: tuple[str, ...] = ()
     """The modules that the script imports by a name known only at run time, so that their code is in the key too."""
+    checksums_sources: bool = False
+    """Whether the script works out its sources' checksums as it reads, and gives them to `Job.note_checksum`."""
     cost: Callable[[Workload], Cost] = lambda _: Cost()
     product: str = ""
     """What `datakiln status` calls its result, such as "HDF5 file", where `name` is no noun for it."""

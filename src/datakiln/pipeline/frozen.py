@@ -2,7 +2,7 @@
 
 import os
 
-from datakiln.core.disk import checksum, link_or_copy, remove_partials, write_json
+from datakiln.core.disk import checksum, link_or_copy, make_read_only, remove_partials, write_json
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST, read_manifest
 from datakiln.pipeline.config.changes import changed_settings
@@ -34,7 +34,7 @@ def restore_frozen(config: Config, name: str) -> None:
 
 
 def check_frozen(config: Config, name: str) -> None:
-    """Raise unless the dataset is published, whole, and with the settings that the config gives it."""
+    """Raise unless the dataset is published, whole, and with the config's settings. Its files become read-only."""
     folder = config.output_dir / name
     with naming(name):
         if not (folder / MANIFEST).exists():
@@ -49,10 +49,18 @@ def check_frozen(config: Config, name: str) -> None:
                 f"it is frozen, but its settings changed ({', '.join(changes)}).\n"
                 "Change them back, or remove `frozen` to rebuild it from its source."
             )
-        for file, expected in manifest.files.items():
-            if not (folder / file).is_file() or (folder / file).stat().st_size != expected.size:
-                raise DataError(
-                    f"it is frozen, but {folder / file} is missing or has another size.\n"
-                    "A run restores a missing file if the store still has it. If not, restore it from a backup, "
-                    "or remove `frozen` to rebuild it from its source."
-                )
+        seals = Seals(DatasetStore(config.output_dir, name))
+        for file in (MANIFEST, *manifest.files):
+            make_read_only(folder / file)
+        problems = [
+            f"{folder / file} is {'damaged' if (folder / file).exists() else 'missing'}"
+            for file, expected in manifest.files.items()
+            if not seals.is_intact(file, expected)
+        ]
+        seals.save()
+        if problems:
+            raise DataError(
+                f"it is frozen, but {', and '.join(problems)}.\n"
+                "A run restores a missing file if the store has it intact. Otherwise restore it from a backup, "
+                "or remove `frozen` to rebuild it from its source."
+            )

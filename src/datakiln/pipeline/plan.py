@@ -10,11 +10,11 @@ from typing import Any
 from datakiln.core.description import REPORT, ReportOptions
 from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError, collected_warnings, prefixed
-from datakiln.core.keys import ValueKeys, combined, fingerprint_of, key_of
+from datakiln.core.keys import ValueKeys, key_of
 from datakiln.core.locations import LOGS, SCRIPTS, SNAKEMAKE_STATE
-from datakiln.core.manifest import Fingerprint
 from datakiln.core.progress import logger
 from datakiln.core.settings import DatasetSettings
+from datakiln.core.source_checksums import Share
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.core.wording import os_error_text
@@ -24,7 +24,7 @@ from datakiln.pipeline.kinds import planner
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
-from datakiln.pipeline.store.origins import Origin, Origins
+from datakiln.pipeline.store.known_sources import KnownSources, Stamp
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,12 @@ class Plan:
         self.config, self.name, self.settings = config, name, config.datasets[name]
         self.format_version = planner(self.settings.kind).FORMAT_VERSION
         self.store = DatasetStore(config.output_dir, name)
-        self.origins = Origins(self.store.origins_folder)
         self._others = {} if others is None else others
         self.code_keys: CodeKeys = next(iter(others.values())).code_keys if others else CodeKeys(config.output_dir)
         self._keys: dict[Stage, str] = {}
         self._option_keys = ValueKeys()
         self._entries: dict[Stage, Entry] = {}
         self._loans: dict[Path, Loan] = {}
-        self._sources: dict[Source, tuple[Fingerprint, Origin]] = {}
         planned, self.warnings = self._ask_kind()
         stages = tuple(stage for stage in planned if stage.name != "report")
         details = next((stage.options for stage in planned if stage.name == "report"), None)
@@ -87,15 +85,40 @@ class Plan:
         return {name: f"{self.entry(stage).name}/{file}" for stage in stages for name, file in stage.publishes.items()}
 
     @cached_property
-    def source_fingerprints(self) -> dict[str, Fingerprint]:
-        """The sources as the manifest lists them. Those of parts that are named `<group>/...` are summed by group."""
-        named: dict[str, dict[str, Fingerprint]] = {}
+    def stamps(self) -> dict[Source, Stamp]:
+        """The stamp of each source, as it was when this plan first looked."""
+        with naming(self.name):
+            return {source: Stamp.of(source.name, source.states()) for source in self._readers}
+
+    @cached_property
+    def source_keys(self) -> dict[Source, str]:
+        """What stands for each source in the keys of stages. It changes only with the source's names and bytes."""
+        stamps = self.stamps
+        with naming(self.name):
+            return KnownSources(self.store.sources_folder).keys_of(stamps)
+
+    @cached_property
+    def known_sources(self) -> KnownSources:
+        """The store's notes on sources, with those that finding the keys has added."""
+        return KnownSources(self.store.sources_folder)
+
+    @cached_property
+    def source_groups(self) -> dict[str, list[tuple[str, Stamp]]]:
+        """The sources' keys and stamps, by the manifest's names. A part's that are named `<group>/...` go together."""
+        groups: dict[str, dict[Stamp, str]] = {}
+        for source, (stage, *_) in self._readers.items():
+            group = stage.part.group if stage.part and source.name.startswith(f"{stage.part.group}/") else source.name
+            groups.setdefault(group, {})[self.stamps[source]] = self.source_keys[source]
+        return {name: [(key, stamp) for stamp, key in members.items()] for name, members in groups.items()}
+
+    @cached_property
+    def _readers(self) -> dict[Source, list[Stage]]:
+        """The stages that read each source."""
+        readers: dict[Source, list[Stage]] = {}
         for stage in self.stages:
             for source in stage.sources:
-                group = stage.part.group if stage.part and source.name.startswith(f"{stage.part.group}/") else None
-                fingerprint = self.fingerprint(source)
-                named.setdefault(group or source.name, {})[fingerprint.digest] = fingerprint
-        return {name: combined(members.values()) for name, members in named.items()}
+                readers.setdefault(source, []).append(stage)
+        return readers
 
     @cached_property
     def receipt_key(self) -> str:
@@ -117,7 +140,7 @@ class Plan:
             dataset=self.name,
             label=stage.label,
             options=self._option_keys.of(stage.options),
-            sources=[self.origin(source).key for source in stage.sources],
+            sources=[self.source_keys[source] for source in stage.sources],
             code=self.code_key(stage),
         )
 
@@ -135,13 +158,11 @@ class Plan:
         """Return the file in workflow/scripts that computes the stage."""
         return SCRIPTS / f"{self.settings.kind}_{stage.name}.py"
 
-    def fingerprint(self, source: Source) -> Fingerprint:
-        """Return the source's fingerprint, as it was when this plan first looked."""
-        return self._examine(source)[0]
-
-    def origin(self, source: Source) -> Origin:
-        """Return where the source lies, and the key that tells it from sources with the same fingerprint."""
-        return self._examine(source)[1]
+    def share_to_checksum(self, stage: Stage, source: Source) -> Share | None:
+        """Return the stage's share of the source's checksum, unless the store has it. Its readers divide the work."""
+        readers = self._readers[source]
+        share = Share() if stage.checksums_sources else Share(readers.index(stage), len(readers))
+        return share if self.known_sources.lacks(self.source_keys[source], share) else None
 
     def loans(self, stage: Stage) -> list[Loan]:
         """Return the stage's borrowed files, in its order."""
@@ -153,7 +174,7 @@ class Plan:
 
     def cost(self, stage: Stage, threads: int) -> Cost:
         """Estimate the stage's memory and time. The estimate improves once the stages that it needs are built."""
-        sources = [self.fingerprint(source) for source in _sources_behind(stage)]
+        sources = [self.stamps[source] for source in _sources_behind(stage)]
         entries = {need.label: self.entry(need) for need in stage.needs}
         inputs = {label: entry.folder for label, entry in entries.items() if entry.record_file.exists()}
         files, size = sum(source.files for source in sources), sum(source.size for source in sources)
@@ -179,13 +200,6 @@ class Plan:
             published=self.store.published_names(),
             own_folders=(self.config.output_dir, self.store.results, LOGS, SNAKEMAKE_STATE),
         )
-
-    def _examine(self, source: Source) -> tuple[Fingerprint, Origin]:
-        if (examined := self._sources.get(source)) is None:
-            with naming(self.name):
-                fingerprint = fingerprint_of(source.states())
-                examined = self._sources[source] = fingerprint, self.origins.find(source, fingerprint)
-        return examined
 
     def _publisher(self, path: Path) -> str | None:
         """Return the dataset whose result folder holds this path, unless a user put a file of their own there."""
@@ -233,4 +247,4 @@ def _sources_behind(stage: Stage) -> set[Source]:
         new = set(waiting.pop().needs) - seen
         seen |= new
         waiting += new
-    return {source for each in seen for source in each.sources}
+    return {source for earlier in seen for source in earlier.sources}

@@ -1,7 +1,9 @@
 """The one module that reaches into Snakemake: what kind of run this is, what it forces, and where it logs."""
 
+import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol, TextIO
@@ -55,6 +57,10 @@ class SnakemakeRun:
         """Make the job that writes this file run, whatever Snakemake's own triggers say."""
         self._get("dag.forcefiles").add(str(file))
 
+    def let_replace_read_only(self, file: Path) -> None:
+        """Let the job that writes this file replace its read-only outputs, which Snakemake takes for protected."""
+        _outputs_of_unprotected_jobs().add(str(file))
+
     def compact_log(self) -> CompactLog | None:
         """Return the plugin's handler, if it is in use, shows progress, and follows no other import of the workflow."""
         handlers = self._get("logger_manager.get_log_handlers")()
@@ -68,6 +74,23 @@ class SnakemakeRun:
                 f"This release of Snakemake has no `workflow.{attribute}`, which datakiln relies on.\n"
                 "Upgrade datakiln, or install a release that it was tested with: pip install 'snakemake==9.27.*'"
             ) from None
+
+
+@cache
+def _outputs_of_unprotected_jobs() -> set[str]:
+    """Exempt from Snakemake's check each job that writes a file of the returned set.
+
+    The check comes before the first job, so to pass it the files would have to be writable for the whole run.
+    """
+    job_class, outputs = sys.modules["snakemake.jobs"].Job, set[str]()
+    check = job_class.check_protected_output
+
+    async def check_unless_exempt(job: Any) -> None:
+        if outputs.isdisjoint(map(str, job.output)):
+            await check(job)
+
+    job_class.check_protected_output = check_unless_exempt
+    return outputs
 
 
 def cancel_scheduler_timers() -> None:

@@ -16,7 +16,6 @@ from datakiln.pipeline.run.summary import DatasetOutcome, summary_text
 from datakiln.pipeline.snakemake import SnakemakeRun, cancel_scheduler_timers
 from datakiln.pipeline.store.audit import apply_audit, audit
 from datakiln.pipeline.store.datasets import DatasetStore
-from datakiln.pipeline.store.publish import make_replaceable
 from datakiln.pipeline.store.seals import Seals
 
 
@@ -75,8 +74,7 @@ class RunWork:
             # Snakemake takes a file that exists for done, unless its own triggers, which miss much, say otherwise.
             for file in (receipt, store.results / MANIFEST, *(entry.record_file for entry in found.damaged)):
                 snakemake.force(file)
-        if snakemake.is_scheduling and (to_select or snakemake.is_forced(store.results / MANIFEST)):
-            make_replaceable(store, [MANIFEST, *plan.published_names])
+        snakemake.let_replace_read_only(store.results / MANIFEST)
         if snakemake.runs_jobs:
             apply_audit(plan, found)
             self._at_exit.callback(_follow_touch, DatasetStore(store.output_dir.absolute(), plan.name), _time_of(store))

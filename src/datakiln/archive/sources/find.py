@@ -1,7 +1,7 @@
 """Finds the folders, zips and tars that the setting `source` stands for."""
 
-import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from datakiln.archive.sources.patterns import Patterns
 from datakiln.archive.sources.walk import FolderSource
 from datakiln.core.errors import DataError
 from datakiln.core.locations import STORE
-from datakiln.core.sources import Source, missing_source
+from datakiln.core.sources import Source, find_sources
 
 FileFormat = Literal["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
 
@@ -25,6 +25,9 @@ _SIGNATURES: tuple[tuple[FileFormat, bytes, int], ...] = (
     ("tar.bz2", b"BZh", 0),
     ("tar.xz", b"\xfd7zXZ\0", 0),
 )
+_DOWNLOAD_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+# What publishers put beside their zips and tars: checksums, signatures, a README and a licence.
+_BESIDE_DOWNLOADS = re.compile(r"readme|licen[cs]e|checksum|md5|sha\d+|.*\.(md5|sha\d+|asc|sig)$", re.IGNORECASE)
 
 
 def file_format(path: Path) -> FileFormat | None:
@@ -47,12 +50,9 @@ def is_last_part_of_split_zip(path: Path) -> bool:
     return path.suffix == ".zip" and path.with_suffix(".z01").exists()
 
 
-def find_sources(setting: Path | Sequence[Path], patterns: Patterns, outputs: Sequence[Path]) -> tuple[Source, ...]:
+def sources_to_pack(setting: Path | Sequence[Path], patterns: Patterns, outputs: Sequence[Path]) -> tuple[Source, ...]:
     """Return each folder, zip and tar once. `outputs` are the paths that runs write, which are never packed."""
-    entries = [setting] if isinstance(setting, Path) else setting
-    if not entries:
-        raise DataError("`source` is an empty list.\nName a folder, a zip or a tar, or several.")
-    paths = list({path.resolve(): path for entry in entries for path in _expand(entry)}.values())
+    paths = list({source.path.resolve(): source.path for source in find_sources(setting)}.values())
     sources: list[Source] = []
     for path, name in zip(paths, _distinct_names(paths), strict=True):
         if path.is_dir():
@@ -69,15 +69,19 @@ def find_sources(setting: Path | Sequence[Path], patterns: Patterns, outputs: Se
     return tuple(sources)
 
 
-def _expand(entry: Path) -> list[Path]:
-    """Return the paths that a name or a glob stands for. A name that exists is no glob, even if it holds `[`."""
-    if entry.exists():
-        return [entry]
-    if not glob.has_magic(str(entry)):
-        raise missing_source(f"the source {entry} does not exist.")
-    if not (matches := glob.glob(str(entry), recursive=True)):
-        raise missing_source(f"the source {entry} matches nothing.")
-    return sorted(map(Path, matches))
+def download_patterns(folder: Path) -> list[str]:
+    """Return globs such as `*.zip` if the folder holds zips or tars and no other data, and otherwise none."""
+    suffixes = set()
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if not path.is_file():
+            return []
+        if suffix := next((suffix for suffix in _DOWNLOAD_SUFFIXES if path.name.endswith(suffix)), None):
+            suffixes.add(suffix)
+        elif not _BESIDE_DOWNLOADS.match(path.name):
+            return []
+    return [f"*{suffix}" for suffix in sorted(suffixes)]
 
 
 def _refuse_output(folder: Path, outputs: Sequence[Path]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
@@ -12,18 +12,24 @@ from isal.isal_zlib import crc32
 from datakiln.archive.sources.walk import changed_while_packing
 from datakiln.core.disk import start_writeback
 from datakiln.core.progress import Progress
+from datakiln.core.source_checksums import PIECE_BYTES, piece_hash
 from datakiln.core.sources import FileState
 
-BLOCK_BYTES = 4 << 20
 
+def copy_folder(
+    folder: Path, files: Sequence[FileState], note_checksum: Callable[[int], None] | None, out: BinaryIO
+) -> "array[int]":
+    """Append the files to `out`, and return the CRC-32 of each. They must still be as they were listed.
 
-def copy_folder(folder: Path, files: Sequence[FileState], out: BinaryIO) -> "array[int]":
-    """Append the files to `out`, and return the CRC-32 of each. They must still be as they were listed."""
+    `note_checksum` is given the checksum of the folder as a source.
+    """
     prefix = os.path.join(folder, "")
     with ThreadPoolExecutor(1) as writer:
-        copier = _BlockCopier(out, writer, Progress("packing", sum(file.size for file in files)))
+        copier = _BlockCopier(out, writer, Progress("packing", sum(file.size for file in files)), bool(note_checksum))
         checksums = array("I", [copier.append(prefix + file.name, file.size, file.mtime_ns) for file in files])
         copier.finish()
+    if note_checksum:
+        note_checksum(sum(copier.piece_hashes))
     return checksums
 
 
@@ -33,9 +39,11 @@ class _BlockCopier:
     Small files so share one write, and a huge one needs no more memory than they do.
     """
 
-    def __init__(self, out: BinaryIO, writer: Executor, progress: Progress) -> None:
+    def __init__(self, out: BinaryIO, writer: Executor, progress: Progress, hashes_pieces: bool) -> None:
+        self.piece_hashes: list[int] = []
+        self._hashes_pieces = hashes_pieces
         self._out, self._writer, self._progress = out, writer, progress
-        self._block, self._spare = memoryview(bytearray(BLOCK_BYTES)), memoryview(bytearray(BLOCK_BYTES))
+        self._block, self._spare = memoryview(bytearray(PIECE_BYTES)), memoryview(bytearray(PIECE_BYTES))
         self._writing: Future[None] | None = None
         self._filled = 0
 
@@ -54,7 +62,7 @@ class _BlockCopier:
                 checksum = crc32(room[:count], checksum)
                 left -= count
                 self._filled += count
-                if self._filled == BLOCK_BYTES:
+                if self._filled == PIECE_BYTES:
                     self._swap_blocks()
             status = os.fstat(descriptor)
         finally:
@@ -82,4 +90,6 @@ class _BlockCopier:
         start = self._out.tell()
         self._out.write(block)
         start_writeback(self._out.fileno(), start, len(block))
+        if self._hashes_pieces and block:
+            self.piece_hashes.append(piece_hash(len(self.piece_hashes), block))
         self._progress.advance(len(block))

@@ -6,21 +6,24 @@ import shutil
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from isal.isal_zlib import crc32
 
 from datakiln.archive.format import TREE_MAGIC, header_size
-from datakiln.archive.sources.merge import merge_sources
+from datakiln.archive.sources.listing import ListedRegularFile
+from datakiln.archive.sources.merge import list_source, merge_sources
 from datakiln.archive.sources.patterns import Patterns
 from datakiln.archive.sources.walk import FolderSource
 from datakiln.archive.stages.copy_folder import copy_folder
 from datakiln.archive.stages.copy_merged import copy_merged
 from datakiln.archive.stages.writer import archive_path, encode_header
 from datakiln.core.disk import replacing, require_space
-from datakiln.core.errors import warn
+from datakiln.core.errors import DataError
 from datakiln.core.sources import Source
 
 
@@ -33,23 +36,40 @@ def pack_folder(folder: str | os.PathLike[str], out_file: str | os.PathLike[str]
         print(*(name for name in names if not name.endswith("/")), sep="\n")
 
 
-def pack_sources(sources: Sequence[Source], patterns: Patterns, out: Path) -> None:
-    """Write the archive that unpacking all `sources` into one folder, and then packing that, would give."""
+def pack_sources(
+    sources: Sequence[Source], patterns: Patterns, out: Path, note_checksum: Callable[[Source, int], None]
+) -> None:
+    """Write the archive that unpacking all `sources` into one folder, and then packing that, would give.
+
+    A single folder's checksum goes to `note_checksum`, since a second pass over small files would double the time.
+    """
     if len(sources) == 1 and isinstance(sources[0], FolderSource):
-        names = _pack_one_folder(sources[0], out)
+        names = _pack_one_folder(sources[0], out, partial(note_checksum, sources[0]))
     else:
         members = merge_sources(sources, patterns, shutil.disk_usage(out.parent).free)
         names, files = [member.name for member in members], [member.copies for member in members if member.copies]
         _write_archive(out, names, [copies[0].size for copies in files], partial(copy_merged, files))
     if all(name.endswith("/") for name in names):
-        warn("the archive holds no files. Check `source`, `include` and `exclude`.")
+        raise _nothing_to_pack(sources)
 
 
-def _pack_one_folder(source: FolderSource, out: Path) -> list[str]:
+def _nothing_to_pack(sources: Sequence[Source]) -> DataError:
+    """Return the error for an archive without files, with some of the names that the patterns were tried on."""
+    whole = (replace(source, patterns=Patterns()) if isinstance(source, FolderSource) else source for source in sources)
+    files = (listed for source in whole for listed in list_source(source) if isinstance(listed, ListedRegularFile))
+    if not (names := [file.name for file in islice(files, 3)]):
+        return DataError(f"{sources[0].path} holds no files.\nCheck `source`, or download it again.")
+    return DataError(
+        f"`include` and `exclude` leave no file of {sources[0].path}, which holds files such as {', '.join(names)}.\n"
+        "Correct the patterns. They are matched against these paths, and letter case counts."
+    )
+
+
+def _pack_one_folder(source: FolderSource, out: Path, note_checksum: Callable[[int], None] | None = None) -> list[str]:
     """Pack a folder, whose listing is in the archive's order already, and return the names that were packed."""
     states = list(source.states())
     names, files = [state.name for state in states], [state for state in states if not state.name.endswith("/")]
-    _write_archive(out, names, [file.size for file in files], partial(copy_folder, source.path, files))
+    _write_archive(out, names, [file.size for file in files], partial(copy_folder, source.path, files, note_checksum))
     return names
 
 

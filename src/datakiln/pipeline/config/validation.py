@@ -103,7 +103,7 @@ def _locate(model: type[BaseModel], details: ErrorDetails) -> tuple[str, type[Ba
     expected: list[Any] = [model]
     for part in details["loc"]:
         if len(expected) > 1:  # Below a union of several types, this part names the one that was tried.
-            expected = [each for each in expected if _is_named(each, str(part))][:1]
+            expected = [member for member in expected if _is_named(member, str(part))][:1]
         elif expected and isinstance(expected[0], type) and issubclass(expected[0], BaseModel):
             owner = expected[0]
             parts.append(str(part))
@@ -117,7 +117,7 @@ def _locate(model: type[BaseModel], details: ErrorDetails) -> tuple[str, type[Ba
 
 
 def _members(annotation: Any) -> list[Any]:
-    return [each for each in alternatives_of(annotation) if each is not NoneType]
+    return [member for member in alternatives_of(annotation) if member is not NoneType]
 
 
 def _is_named(annotation: Any, member: str) -> bool:

@@ -28,7 +28,7 @@ def select_command(plan: Plan, *, write: bool = True) -> list[str]:
     """Write the job file that describes the dataset's next version, and return the command that selects it."""
     job_file = plan.store.receipt_file(plan.receipt_key).with_suffix(".job")
     if write:
-        entries, sources = [plan.entry(stage).name for stage in plan.stages], plan.source_fingerprints
+        entries, sources = [plan.entry(stage).name for stage in plan.stages], plan.source_groups
         version = PlannedVersion(
             plan.receipt_key, entries, plan.links, plan.resolved_settings, sources, plan.warnings, plan.format_version
         )
@@ -47,7 +47,6 @@ def _command(script: str, file: object) -> list[str]:
 
 
 def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
-    origins = {source: plan.origin(source) for source in stage.sources}
     return StageJob(
         store=plan.store,
         entry=plan.entry(stage),
@@ -55,6 +54,7 @@ def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
         split=stage.split,
         libraries=stage.libraries,
         modules=stage.modules,
+        checksums_sources=stage.checksums_sources,
         code_key=plan.code_key(stage),
         recipe_key=plan.recipe_key(stage),
         needs=tuple(
@@ -63,7 +63,7 @@ def _stage_job(plan: Plan, stage: Stage, is_forced: bool) -> StageJob:
         ),
         borrowed=tuple(map(_borrowed_file, plan.loans(stage))),
         sources=tuple(
-            ExpectedSource(plan.fingerprint(source), origins[source], plan.origins.is_noted(origins[source]))
+            ExpectedSource(plan.stamps[source], plan.source_keys[source], plan.share_to_checksum(stage, source))
             for source in stage.sources
         ),
         published_files=tuple(stage.publishes.values()),

@@ -74,7 +74,7 @@ class ProgressDisplay:
             groups.setdefault(f"{stage.name} {stage.part.group}" if stage.part else None, []).append(stage)
         with self._lock:
             for title, members in groups.items():
-                sizes = {each.label: sum(plan.fingerprint(source).size for source in each.sources) for each in members}
+                sizes = {job.label: sum(plan.stamps[source].size for source in job.sources) for job in members}
                 unit = members[0].part.unit if members[0].part else None
                 row = _Row(plan.name, title or ", ".join(product_phrases(members, article="")), unit, sizes)
                 self._rows.append(row)

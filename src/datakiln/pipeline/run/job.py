@@ -1,6 +1,6 @@
 """What a stage's script is given."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -36,6 +36,8 @@ class Job(Generic[T]):
     threads: int
     reuse: Reuse
     """Takes a piece of the work from an earlier job, if one has done it."""
+    note_checksum: Callable[[Source, int], None]
+    """Under `Stage.checksums_sources`, takes a source's checksum, as `core.source_checksums` defines it."""
 
 
 current_job: ContextVar[Job[Any]] = ContextVar("current_job")

@@ -8,10 +8,10 @@ from typing import Any
 
 from datakiln.core.cache import unpickle_values
 from datakiln.core.errors import DataError
-from datakiln.core.manifest import Fingerprint
+from datakiln.core.source_checksums import Share
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
-from datakiln.pipeline.store.origins import Origin
+from datakiln.pipeline.store.known_sources import Stamp
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class BorrowedFile:
 class ExpectedSource:
     """How one of a job's sources looked when the job was planned."""
 
-    fingerprint: Fingerprint
-    origin: Origin
-    is_noted: bool
-    """Whether the store has a note on this origin."""
+    stamp: Stamp
+    key: str
+    share: Share | None
+    """The share of its checksum that this job is to work out, if the store lacks it."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class StageJob:
     split: str | None
     libraries: tuple[str, ...]
     modules: tuple[str, ...]
+    checksums_sources: bool
     code_key: str
     recipe_key: str
     needs: tuple[NeededEntry, ...]

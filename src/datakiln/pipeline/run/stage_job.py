@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import TextIO
 
 from datakiln.core.cache import unpickle_values
-from datakiln.core.disk import checksum, require_space, sync
+from datakiln.core.disk import checksum, make_read_only, require_space, sync
 from datakiln.core.errors import DataError, collected_warnings
-from datakiln.core.keys import fingerprint_of
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.manifest import FileRecord
 from datakiln.core.progress import logger
 from datakiln.core.sources import FileState, Source
+from datakiln.pipeline.run.checksumming import Checksumming
 from datakiln.pipeline.run.job import Job, current_job
 from datakiln.pipeline.run.job_files import StageJob
 from datakiln.pipeline.run.liveness import showing_life
 from datakiln.pipeline.run.reuse import Pieces, content_key, link_equal_entry
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.entries import SOURCE_LIST, StageRecord
-from datakiln.pipeline.store.origins import note_origins
+from datakiln.pipeline.store.known_sources import KnownSources, Stamp
 
 # Room for a record and a few small files. Stages that write more ask for more.
 LEAST_FREE_BYTES = 1 << 20
@@ -63,11 +63,12 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
         raise _changed("datakiln or a library")
     options, sources = unpickle_values(job.options_and_sources)
     _check_unchanged(job, sources)
-    source_keys = [planned.origin.key for planned in job.sources]
+    source_keys = [planned.key for planned in job.sources]
     with job.entry.drafting() as draft:
         require_space(draft, LEAST_FREE_BYTES)
         logger.debug("started %s", job.entry.folder)
         pieces = Pieces(job, dict(zip(sources, source_keys, strict=True)), draft)
+        checksumming = Checksumming(dict(zip(sources, job.sources, strict=True)), reads=not job.checksums_sources)
         given = Job(
             dataset=job.store.dataset,
             split=job.split,
@@ -81,14 +82,17 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
             out=draft,
             threads=threads,
             reuse=pieces.link_or_make,
+            note_checksum=checksumming.note,
         )
         current_job.set(given)
-        with collected_warnings(partial(logger.warning, "warning: %s")) as raised:
-            runpy.run_path(str(script))
-        files = _checksum_and_sync(draft)
+        with checksumming:
+            with collected_warnings(partial(logger.warning, "warning: %s")) as raised:
+                runpy.run_path(str(script))
+            files = _seal_and_sync(draft)
         if absent := set(job.published_files) - set(files):
             raise RuntimeError(f"{job.entry.label} did not write {sorted(absent)}")
-        _record_sources(job, sources, draft)
+        _list_sources(job, sources, draft)
+        KnownSources(job.store.sources_folder).add(checksumming.notes())
         record = StageRecord(
             code=job.code_key,
             needs=[need.entry.name for need in job.needs],
@@ -103,9 +107,11 @@ def _compute(job: StageJob, key: str, warnings: tuple[str, ...], threads: int) -
     logger.debug("finished")
 
 
-def _checksum_and_sync(draft: Path) -> dict[str, FileRecord]:
-    """Checksum the files while the disk takes them."""
+def _seal_and_sync(draft: Path) -> dict[str, FileRecord]:
+    """Make the files read-only, and checksum them while the disk takes them."""
     paths = sorted(path for path in draft.rglob("*") if path.is_file())
+    for path in paths:
+        make_read_only(path)
     with ThreadPoolExecutor(1) as disk:
         syncing = disk.map(sync, paths)
         files = {path.relative_to(draft).as_posix(): FileRecord(path.stat().st_size, checksum(path)) for path in paths}
@@ -113,15 +119,11 @@ def _checksum_and_sync(draft: Path) -> dict[str, FileRecord]:
     return files
 
 
-def _record_sources(job: StageJob, sources: Sequence[Source], draft: Path) -> None:
-    """List the sources' files for `clean`, and note their origins. Raises if one changed during the job."""
+def _list_sources(job: StageJob, sources: Sequence[Source], draft: Path) -> None:
+    """List the sources' files for `clean`. Raises if one changed during the job."""
     with gzip.open(draft / SOURCE_LIST, "wt", compresslevel=1, encoding="ascii") as listing:
         _check_unchanged(job, sources, listing)
     sync(draft / SOURCE_LIST)
-    new = [
-        (source, planned.origin) for source, planned in zip(sources, job.sources, strict=True) if not planned.is_noted
-    ]
-    note_origins(job.store.origins_folder, new)
 
 
 def _check_unchanged(job: StageJob, sources: Sequence[Source], listing: TextIO | None = None) -> None:
@@ -135,7 +137,7 @@ def _check_unchanged(job: StageJob, sources: Sequence[Source], listing: TextIO |
 
     try:
         for source, planned in zip(sources, job.sources, strict=True):
-            if fingerprint_of(listed(source)) != planned.fingerprint:
+            if not Stamp.of(source.name, listed(source)).shows_no_change_since(planned.stamp):
                 raise _changed("the source")
     except FileNotFoundError:
         raise _changed("the source") from None

@@ -49,7 +49,6 @@ def apply_audit(plan: Plan, found: Audit) -> None:
         for entry in found.damaged:
             entry.record_file.unlink(missing_ok=True)
     found.seals.save()
-    plan.origins.save_moves()
     plan.code_keys.save()
 
 

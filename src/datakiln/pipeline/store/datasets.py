@@ -8,7 +8,7 @@
     receipt-<key>.json       the version that is to be published
     published.json           the receipt that was last published
     seals.json               how each published file looked when it was last known to be intact
-    origins/                 where each source lay, and a sample of its bytes
+    sources/                 the checksum of each source that was read
     planning/                what the kind's planner keeps between runs
     *.alive                  the sign of life of a run or a job
 """
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Self
 
 from datakiln.core.disk import write_json
-from datakiln.core.locations import STORE
+from datakiln.core.locations import PUBLISHED, STORE
 from datakiln.core.manifest import Manifest, NoManifestError, read_manifest
 from datakiln.pipeline.store.entries import UNREADABLE, Entry
 
@@ -66,15 +66,15 @@ class DatasetStore:
 
     @property
     def published_file(self) -> Path:
-        return self.folder / "published.json"
+        return self.folder / PUBLISHED
 
     @property
     def planning_folder(self) -> Path:
         return self.folder / "planning"
 
     @property
-    def origins_folder(self) -> Path:
-        return self.folder / "origins"
+    def sources_folder(self) -> Path:
+        return self.folder / "sources"
 
     def entry(self, name: str) -> Entry:
         return Entry(self.folder / name)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from datakiln.core.holds import is_held
 from datakiln.core.keys import KEY_PATTERN
 from datakiln.core.locations import RECORD
 from datakiln.core.manifest import MANIFEST
@@ -32,6 +33,8 @@ class Leftover:
     """The files that datakiln made there."""
     missing_source: str | None = None
     """A source file that it was made from and that is gone, in which case this may be the only copy."""
+    is_held: bool = False
+    """Whether a live reader has opened one of its files."""
 
     def remove(self) -> None:
         """Remove datakiln's files, and the folders that this leaves empty."""
@@ -44,7 +47,7 @@ class Leftover:
 
 def find_leftovers(output_dir: Path, plans: Mapping[str, Plan]) -> list[Leftover]:
     """List all leftovers. `plans` are those of the current config; other datasets keep just what they published."""
-    return [each for store in stores_in(output_dir) for each in _leftovers_in(store, plans.get(store.dataset))]
+    return [found for store in stores_in(output_dir) for found in _leftovers_in(store, plans.get(store.dataset))]
 
 
 def freed_bytes(leftovers: Iterable[Leftover]) -> list[int]:
@@ -77,11 +80,11 @@ def _leftovers_in(store: DatasetStore, plan: Plan | None) -> Iterator[Leftover]:
         if _TEMPORARY.fullmatch(path.name) or (path == store.planning_folder and not plan):
             yield Leftover(path, _files_under(path))
         elif _ENTRY.fullmatch(path.name) and (files := _files_of(Entry(path))) is not None:
-            yield Leftover(path, files, missing_source(Entry(path)))
+            yield Leftover(path, files, missing_source(Entry(path)), is_held(Entry(path).record_file))
 
 
 def _files_under(path: Path) -> list[Path]:
-    return [each for each in [path, *path.rglob("*")] if not each.is_dir()]
+    return [file for file in [path, *path.rglob("*")] if not file.is_dir()]
 
 
 def _files_of(entry: Entry) -> list[Path] | None:

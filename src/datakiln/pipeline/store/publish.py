@@ -6,18 +6,18 @@ happens in the first step, which has none of its files as outputs.
 
 import itertools
 import os
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from datakiln.core.disk import link_or_copy, remove_partials, sync, write_json
+from datakiln.core.disk import link_or_copy, make_read_only, remove_partials, sync, write_json
 from datakiln.core.errors import DataError
-from datakiln.core.manifest import MANIFEST, Fingerprint, Manifest, NoManifestError, read_manifest
+from datakiln.core.manifest import MANIFEST, Manifest, NoManifestError, read_manifest
 from datakiln.core.progress import logger
 from datakiln.pipeline.store.datasets import DatasetStore, Receipt
+from datakiln.pipeline.store.known_sources import KnownSources, Stamp
 from datakiln.pipeline.store.seals import Seals
 
 
@@ -30,7 +30,8 @@ class PlannedVersion:
     links: dict[str, str]
     """From a published name to `<entry>/<file>`."""
     settings: dict[str, Any]
-    sources: dict[str, Fingerprint]
+    sources: dict[str, list[tuple[str, Stamp]]]
+    """By their name in the manifest, the keys and stamps of the sources."""
     warnings: list[str]
     format_version: int
 
@@ -40,11 +41,12 @@ def select(store: DatasetStore, version: PlannedVersion) -> None:
     records = {name: store.entry(name).whole_record() for name in version.entries}
     stored = {f"{entry}/{name}": file for entry, record in records.items() for name, file in record.files.items()}
     warnings = [*version.warnings, *(text for record in records.values() for text in record.warnings)]
+    known = KnownSources(store.sources_folder)
     manifest = Manifest(
         dataset=store.dataset,
         kind=version.settings["kind"],
         settings=version.settings,
-        sources=version.sources,
+        sources={name: known.fingerprint(sources) for name, sources in version.sources.items()},
         files={name: stored[link] for name, link in sorted(version.links.items())},
         warnings=list(dict.fromkeys(warnings)),
         format_version=version.format_version,
@@ -61,7 +63,7 @@ def select(store: DatasetStore, version: PlannedVersion) -> None:
 
 def publish(store: DatasetStore, receipt_file: Path) -> None:
     """Give the selected files their stable names. The manifest goes first and comes last, so no mix has one."""
-    receipt, seals = Receipt.read(receipt_file), Seals(store)
+    receipt, seals = Receipt.read(receipt_file), Seals(store, after_audit=True)
     if receipt is None:
         raise DataError(f"{receipt_file} was removed during the run.\nRun `snakemake` again.")
     (store.results / MANIFEST).unlink(missing_ok=True)
@@ -74,22 +76,16 @@ def publish(store: DatasetStore, receipt_file: Path) -> None:
     receipt.write(store.published_file)
     for name, link in receipt.links.items():
         link_or_copy(store.folder / link, store.results / name)
+        make_read_only(store.results / name)
     sync(store.results)
     seals.seal_all(receipt.manifest.files)
     write_json(store.results / MANIFEST, receipt.manifest.to_json())
-
-
-def make_replaceable(store: DatasetStore, names: Iterable[str]) -> None:
-    """Give the owner back the right to write these published files. Snakemake replaces no read-only output."""
-    for path in (store.results / name for name in names):
-        with suppress(OSError):
-            if not (mode := path.stat().st_mode) & stat.S_IWUSR:
-                path.chmod(mode | stat.S_IWUSR)
+    make_read_only(store.results / MANIFEST)
 
 
 def _files_in_the_way(store: DatasetStore, receipt: Receipt) -> Iterator[Path]:
     """Yield the paths that the receipt needs, unless they hold what datakiln published there or is about to."""
-    earlier, seals = store.published(), Seals(store)
+    earlier, seals = store.published(), Seals(store, after_audit=True)
     try:
         manifest = read_manifest(store.results)
     except NoManifestError:

@@ -18,13 +18,24 @@ class _Seal(NamedTuple):
     inode: int
     size: int
     mtime_ns: int
+    ctime_ns: int
+    links: int
     xxh3_64: str
+
+    def holds_for(self, now: "_Seal", *, after_audit: bool) -> bool:
+        """The change time also moves when a job links the file or `clean` unlinks it, and then it says nothing."""
+        is_explained = after_audit or now.links != self.links
+        return now[:3] == self[:3] and (is_explained or now.ctime_ns == self.ctime_ns)
 
 
 class Seals:
-    """The seals of one dataset's published files. A file whose seal is broken is read, and sealed again."""
+    """The seals of one dataset's published files. A file whose seal is broken is read, and sealed again.
 
-    def __init__(self, store: DatasetStore) -> None:
+    `after_audit` is for the jobs of a run that has checked the files when it began.
+    """
+
+    def __init__(self, store: DatasetStore, *, after_audit: bool = False) -> None:
+        self._after_audit = after_audit
         self._results, self._file = store.results, store.folder / "seals.json"
         self._seals: dict[str, _Seal] = {}
         with suppress(*UNREADABLE):
@@ -40,9 +51,11 @@ class Seals:
         if status.st_size != expected.size or not stat.S_ISREG(status.st_mode):
             return False
         seal = self._seals.get(name)
-        if seal is None or seal != _seal_of(status, seal.xxh3_64):
-            seal = self._seals[name] = _seal_of(status, checksum(self._results / name))
-        return seal.xxh3_64 == expected.xxh3_64
+        if seal and seal.holds_for(_seal_of(status, ""), after_audit=self._after_audit):
+            self._seals[name] = _seal_of(status, seal.xxh3_64)
+        else:
+            self._seals[name] = _seal_of(status, checksum(self._results / name))
+        return self._seals[name].xxh3_64 == expected.xxh3_64
 
     def seal_all(self, files: dict[str, FileRecord]) -> None:
         """Vouch for these files, and no others, as they are at this moment."""
@@ -68,4 +81,4 @@ class Seals:
 
 
 def _seal_of(status: os.stat_result, xxh3_64: str) -> _Seal:
-    return _Seal(status.st_ino, status.st_size, status.st_mtime_ns, xxh3_64)
+    return _Seal(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink, xxh3_64)
