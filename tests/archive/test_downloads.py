@@ -161,7 +161,8 @@ def test_checksums_and_a_readme_beside_the_downloads_are_passed_over(project):
 def test_init_and_inspect_know_zips_and_tars(tmp_path):
     zipped = make_zip(tmp_path / "a.zip", [("a/1.jpg", b"1"), ("__MACOSX/a/._1.jpg", b"22")])
     tar = make_tar(tmp_path / "a.tar.xz", [("a/1.jpg", b"1"), special("a/2.jpg", "1.jpg")])
-    assert [suggest(path)[0].value for path in (zipped, tar, tmp_path)] == [["__MACOSX/"], [], ["*.tar.xz", "*.zip"]]
+    assert [suggest(path)[0].key for path in (zipped, tar)] == ["exclude", "exclude"]
+    assert suggest(tmp_path)[0].value == ["*.tar.xz", "*.zip"]
     assert [describe(path)[0].rows for path in (zipped, tar)] == [[("files", "2"), ("size", f"{n} B")] for n in (3, 2)]
     (tmp_path / "notes.md").write_text("no download")
     assert (suggest(tmp_path / "notes.md"), suggest(tmp_path)[0].key) == (None, "exclude")

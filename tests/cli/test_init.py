@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 import yaml
 
+from datakiln.archive import PackedFolder
+from datakiln.cli.proposals import datasets_text
+from datakiln.core.errors import DataError
 from tests.lab import sea_table
 from tests.project import EXAMPLE, Project
 
@@ -81,6 +84,29 @@ def test_a_source_that_cannot_be_read_leaves_nothing_behind(unbuilt_lab):
     for source, message in (("data/typo", "data/typo"), ("data/flow/meta.json", "data/flow/meta.json")):
         assert message in unbuilt_lab.datakiln("init", "work", "data/files", source, check=False)
     assert not (unbuilt_lab.folder / "work").exists()
+
+
+def test_an_archive_leaves_out_what_macos_adds(project):
+    for name in ("cat/1.jpg", "cat/._1.jpg", "cat/.DS_Store", "__MACOSX/cat/x"):
+        (project.folder / "pets" / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.folder / "pets" / name).write_text(name)
+    project.datakiln("init", "work", "pets")
+    work = Project(project.folder / "work")
+    work.build()
+    assert PackedFolder(work.results / "pets").list(recursive=True) == ["cat", "cat/1.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "reason"),
+    [("2001/a.nc", None, r"a\.nc"), ("a/b.cgns", None, r"b\.cgns"), ("a.nc", "zip", "Unpack it")],
+)
+def test_scientific_files_that_cannot_be_read_are_not_proposed_as_an_archive(tmp_path, name, form, reason):
+    (tmp_path / "in" / name).parent.mkdir(parents=True)
+    (tmp_path / "in" / name).write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(500))
+    (tmp_path / "in" / "README.txt").write_text("Downloaded today.")
+    source = shutil.make_archive(tmp_path / "in", form, tmp_path / "in") if form else tmp_path / "in"
+    with pytest.raises(DataError, match=reason):
+        datasets_text([Path(source)], tmp_path, [])
 
 
 def test_init_restores_a_deleted_default_profile_and_keeps_the_config(unbuilt_lab):

@@ -11,9 +11,11 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import yaml
 
+from datakiln.cli.scientific_files import refuse_scientific_files
 from datakiln.core.description import Suggestion
 from datakiln.core.description.globs import glob_for
 from datakiln.core.settings import MAX_NAME_BYTES
+from datakiln.core.wording import printable
 from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 
 
@@ -57,14 +59,17 @@ def _proposals(sources: Sequence[Path]) -> list[_Proposal]:
             break
         module = inspector(kind)
         if isinstance(module, CombiningInspector):
-            found += [_Proposal(kind, *each) for each in module.suggest_together(left)]
-        claimed = {argument for each in found for argument in each.arguments}
+            found += [_Proposal(kind, *dataset) for dataset in module.suggest_together(left)]
+        claimed = {argument for proposal in found for argument in proposal.arguments}
         alone = {source: module.suggest(source) for source in left if source not in claimed}
         found += [_Proposal(kind, [source], settings) for source, settings in alone.items() if settings is not None]
         left = [source for source, settings in alone.items() if settings is None]
     if left:
         raise unknown_source(left[0])
-    return sorted(found, key=lambda each: min(positions[argument] for argument in each.arguments))
+    for proposal in found:
+        if proposal.kind == "archive":
+            refuse_scientific_files(proposal.arguments)
+    return sorted(found, key=lambda proposal: min(positions[argument] for argument in proposal.arguments))
 
 
 def _with_source(proposal: _Proposal) -> Sequence[Suggestion]:
@@ -76,25 +81,25 @@ def _with_source(proposal: _Proposal) -> Sequence[Suggestion]:
     first, folder = settings[0], glob.escape(os.path.abspath(arguments[0]))
     if isinstance(first.value, str):
         return [Suggestion("source", Path(folder, first.value), first.comment), *settings[1:]]
-    if isinstance(first.value, list) and all(isinstance(each, str) for each in first.value):
-        return [Suggestion("source", [Path(folder, each) for each in first.value], first.comment), *settings[1:]]
+    if isinstance(first.value, list) and all(isinstance(pattern, str) for pattern in first.value):
+        return [Suggestion("source", [Path(folder, name) for name in first.value], first.comment), *settings[1:]]
     return settings
 
 
 def _free_name(arguments: Sequence[Path], taken: Collection[str]) -> str:
     """Name a dataset after its one argument, or after the folder that holds all of them."""
-    place = Path(os.path.commonpath([os.path.abspath(each) for each in arguments]))
+    place = Path(os.path.commonpath([os.path.abspath(argument) for argument in arguments]))
     stems = (place.name if place.is_dir() else place.name.partition(".")[0], place.parent.name, "data")
-    stem = next(filter(None, (re.sub(r"[^\w-]+", "_", each).strip("_-") for each in stems)))
+    stem = next(filter(None, (re.sub(r"[^\w-]+", "_", name).strip("_-") for name in stems)))
     stem = stem.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)
 
 
 def _yaml_lines(settings: Sequence[Suggestion], folder: Path, indent: str) -> Iterator[str]:
-    for each in settings:
-        key, value = _one_line(each.key), each.value
-        comment = f"  # {' '.join(each.comment.split())}" if each.comment else ""
+    for setting in settings:
+        key, value = _one_line(setting.key), setting.value
+        comment = f"  # {printable(' '.join(setting.comment.split()))}" if setting.comment else ""
         if isinstance(value, list) and value and isinstance(value[0], Suggestion):
             yield f"{indent}{key}:{comment}\n"
             yield from _yaml_lines(value, folder, indent + "  ")
@@ -105,9 +110,9 @@ def _yaml_lines(settings: Sequence[Suggestion], folder: Path, indent: str) -> It
 def _with_paths_as_text(value: object, folder: Path) -> object:
     """Spell each path in a value relative to the working folder if it lies inside, and in full otherwise."""
     if isinstance(value, dict):
-        return {key: _with_paths_as_text(each, folder) for key, each in value.items()}
+        return {key: _with_paths_as_text(item, folder) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_paths_as_text(each, folder) for each in value]
+        return [_with_paths_as_text(item, folder) for item in value]
     if not isinstance(value, Path):
         return value
     spell = str if value.exists() else glob.escape  # In a glob, a `[` in a folder's name must be escaped.

@@ -1,49 +1,38 @@
 """Describes and verifies archives, and describes the folders, zips and tars that they are packed from."""
 
-import glob
 import math
 import posixpath
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from pathlib import Path
 
 from datakiln.archive.format import SUFFIX, TREE_MAGIC
 from datakiln.archive.read.archive import Archive
 from datakiln.archive.read.records import RecordFile
-from datakiln.archive.sources.find import file_format
-from datakiln.archive.sources.merge import list_source, merge_sources
+from datakiln.archive.sources.find import download_patterns, file_format
+from datakiln.archive.sources.merge import merge_sources
 from datakiln.archive.sources.patterns import Patterns
 from datakiln.archive.sources.walk import FolderSource
 from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.manifest import read_manifest
-from datakiln.core.sources import Source
+from datakiln.core.sources import Source, find_sources
 from datakiln.core.wording import counted, size_text
 
 MOST_ROWS = 15
 # Members are counted by this many leading folders of their paths.
 FOLDER_LEVELS = 2
 
-_DOWNLOAD_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-# What publishers put beside their zips and tars: checksums, signatures, a README and a licence.
-_BESIDE_DOWNLOADS = re.compile(r"readme|licen[cs]e|checksum|md5|sha\d+|.*\.(md5|sha\d+|asc|sig)$", re.IGNORECASE)
-# The folder in which macOS puts file attributes when it makes a zip.
-_MACOS_ATTRIBUTES = "__MACOSX/"
+_EXCLUDE = Suggestion("exclude", ["._*", ".DS_Store", "__MACOSX/"], "what macOS adds; patterns as in .gitignore")
 
 
 def suggest(source: Path) -> list[Suggestion] | None:
     """Return the settings that pack a folder, a zip, a tar or a glob of zips and tars; otherwise None."""
-    if source.is_dir():
-        if patterns := _patterns_of_downloads(source):
-            comment = "their contents are merged; name the folder to pack them as they are"
-            return [
-                Suggestion("source", patterns[0] if len(patterns) == 1 else patterns, comment),
-                _suggest_exclude([]),
-            ]
-        return [_suggest_exclude([])]
-    files = [source] if source.exists() else sorted(map(Path, glob.glob(str(source), recursive=True)))
-    return [_suggest_exclude(files)] if files and all(map(file_format, files)) else None
+    if not source.is_dir():
+        return [_EXCLUDE] if all(file_format(file.path) for file in find_sources(source)) else None
+    if patterns := download_patterns(source):
+        comment = "their contents are merged; name the folder to pack them as they are"
+        return [Suggestion("source", patterns[0] if len(patterns) == 1 else patterns, comment), _EXCLUDE]
+    return [_EXCLUDE]
 
 
 def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Suggestion]]]:
@@ -51,7 +40,7 @@ def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Sug
     by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
     for file in filter(file_format, sources):
         by_folder[file.absolute().parent].append(file)
-    return [(files, [_suggest_exclude(files)]) for files in by_folder.values() if len(files) > 1]
+    return [(files, [_EXCLUDE]) for files in by_folder.values() if len(files) > 1]
 
 
 def describe(path: Path) -> list[TextTable] | None:
@@ -119,36 +108,6 @@ class _Totals:
     def _row(self, label: str, groups: list[str]) -> tuple[str, str, str]:
         files, size = sum(self.files[group] for group in groups), sum(self.sizes[group] for group in groups)
         return label, f"{files:,}", size_text(size)
-
-
-def _suggest_exclude(downloads: Sequence[Path]) -> Suggestion:
-    """Suggest `exclude`, with macOS's folder of attributes if the first of the zips and tars has one.
-
-    Raises `DataError` if that file turns out to be neither a zip nor a tar.
-    """
-    patterns = []
-    if downloads:
-        first = downloads[0]
-        # Listing a whole tar may take minutes, so only the first members are looked at.
-        members = islice(list_source(Source(first, first.name)), 100 if file_format(first) == "zip" else 1)
-        if any(member.name.startswith(_MACOS_ATTRIBUTES) for member in members):
-            patterns = [_MACOS_ATTRIBUTES]
-    return Suggestion("exclude", patterns, "patterns as in .gitignore, such as '*.tmp'")
-
-
-def _patterns_of_downloads(folder: Path) -> list[str]:
-    """Return globs such as `*.zip` if the folder holds zips or tars and no other data, and otherwise none."""
-    suffixes = set()
-    for path in folder.iterdir():
-        if path.name.startswith("."):
-            continue
-        if not path.is_file():
-            return []
-        if suffix := next((each for each in _DOWNLOAD_SUFFIXES if path.name.endswith(each)), None):
-            suffixes.add(suffix)
-        elif not _BESIDE_DOWNLOADS.match(path.name):
-            return []
-    return [f"*{suffix}" for suffix in sorted(suffixes)]
 
 
 def _holds_a_folder(records: RecordFile) -> bool:
