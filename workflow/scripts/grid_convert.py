@@ -1,6 +1,6 @@
 """Convert the source files that are not Arrow."""
 
-from datakiln.grid.sources.tables.convert import convert_sources
+from datakiln.grid.tables.convert import convert_sources
 from datakiln.grid.stages.options import ConvertOptions
 from datakiln.pipeline.run.job import running_job
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from datakiln.grid.normalizer_file import saved_axes
-from datakiln.grid.sources.tables.table import SourceTable
+from datakiln.grid.normalizer import saved_axes
+from datakiln.grid.tables.table import SourceTable
 from datakiln.grid.stages.options import ScanOptions
 from datakiln.grid.stages.scan.scan import scan_table
 from datakiln.pipeline.run.job import running_job

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from datakiln.core.errors import DataError
-from datakiln.grid.normalizer_file import Scaling
+from datakiln.grid.normalizer import Scaling
 
 MAX_PICKLE_BYTES = 2_000_000
 

@@ -22,6 +22,12 @@ COORDINATES = COORDINATE_CHANNELS["day"]
 
 Scaler = Literal["robust", "standard", "minmax"]
 Transform = Literal["log10", "log1p", "anomaly"]
+Aggregation = Literal["mean", "sum", "min", "max", "first"]
+RegridMethod = Literal["conservative", "bilinear", "nearest"]
+TimeRole = Literal["static", "climatology", "yearly", "monthly", "daily"]
+
+Quantity = Literal["plain", "class", "angle", "total", "running_total"]
+"""What a variable's values are, which decides how they are aggregated and regridded."""
 
 CELLS_FIRST = ("latitude", "longitude", "time", "channel")
 TIME_FIRST = ("time", "latitude", "longitude", "channel")

@@ -27,7 +27,7 @@ from datakiln.grid.planning.normalizer import NormalizerTraits, normalizer_trait
 from datakiln.grid.planning.rows import RowPlanner
 from datakiln.grid.planning.sampling import index_options
 from datakiln.grid.settings import GridSettings
-from datakiln.grid.sources.files import ARRAY_FORMATS, find_sources, format_of, matches
+from datakiln.grid.formats.detection import ARRAY_FORMATS, find_sources, format_of, matches
 from datakiln.grid.splits import first_day, last_day, shared_dates
 from datakiln.grid.stages.options import IndexOptions
 

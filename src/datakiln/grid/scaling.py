@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.grid.format import HOURS_IN_STEP, TimeStep
-from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.normalizer import Fit
 
 _CLIMATOLOGY = "climatology_"
 

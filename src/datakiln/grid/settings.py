@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_val
 
 from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath
 from datakiln.grid.format import Scaler, TimeStep, Transform
-from datakiln.grid.sources.names import folded
-from datakiln.grid.sources.settings import Coordinates, GridChoice, SourceSettings, as_time_step
+from datakiln.grid.names import folded
+from datakiln.grid.source_settings import Coordinates, GridChoice, SourceSettings, as_time_step
 from datakiln.grid.splits import Dates, as_dates, first_day, last_day
 
 MAX_LEADS = 1000

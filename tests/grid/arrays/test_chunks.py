@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datakiln.grid.sources.arrays import chunks, file, layout
-from datakiln.grid.sources.arrays.formats import deflated_chunks
+from datakiln.grid.cf import chunks, file, layout
+from datakiln.grid.formats import deflated_chunks
 from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
 from tests.grid.arrays.field import field, right_values
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from datakiln.grid.sources import files
-from datakiln.grid.sources.arrays.formats import grib
+from datakiln.grid.formats import grib
 from datakiln.grid.sources.source_file import ReadOptions, open_source
 from datakiln.grid.timeline import moment_text
 from tests.grid.arrays.field import DAYS, MONTHS, field, right_values

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from datakiln.grid.sources.sentinels import SentinelDetector
+from datakiln.grid.stages.sentinels import SentinelDetector
 from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
 from tests.grid.arrays.field import field, right_values, write_stored
 

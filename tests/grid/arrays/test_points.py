@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from datakiln.grid.sources.arrays import points
+from datakiln.grid.cf import points
 from tests.grid.arrays.field import MONTHS, days_since_2001, field, right_values
 
 GRID = {"grid": {"resolution": 10, "latitude": [0, 20], "longitude": [0, 20]}}

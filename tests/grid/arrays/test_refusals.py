@@ -13,8 +13,8 @@ import pytest
 import xarray as xr
 import yaml
 
-from datakiln.grid.sources.arrays.places import maps
-from datakiln.grid.sources.arrays.times import records
+from datakiln.grid.cf.places import maps
+from datakiln.grid.cf.times import records
 from tests.grid.arrays.field import LATITUDES, LONGITUDES, MONTHS, days_since_2001, field, right_values, write_stored
 from tests.grid.arrays.test_places import EUROPE, assert_smooth, rotated_grid
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from datakiln.core.errors import DataError
-from datakiln.grid.align.expressions import Expression
+from datakiln.grid.expression import Expression
 
 NAN = math.nan
 VALUES = {

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from datakiln.grid.sources.tables import layout
+from datakiln.grid.tables import layout
 from tests.grid.tables import plain_cube, table_of
 from tests.grid.tabular.files import assert_close, save
 

@@ -10,7 +10,7 @@ import pytest
 from pyarrow import feather, parquet
 
 from datakiln.grid.describe import inspection
-from datakiln.grid.sources.snapping import Tally
+from datakiln.grid.tables.snapping import Tally
 from tests.grid.tables import plain_cube, table_of
 from tests.grid.tabular.files import assert_close, save
 

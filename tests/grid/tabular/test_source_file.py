@@ -9,7 +9,7 @@ import pytest
 
 from datakiln.core.errors import DataError, DataWarning
 from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
-from datakiln.grid.sources.tables import maps
+from datakiln.grid.tables import maps
 
 TIMES = pd.date_range("2003-12-30 06:30:15", periods=40, freq="7h")
 LATITUDES, LONGITUDES = [0.5, 1.5, 2.5], [10.0, 12.0, 14.0, 16.0]

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.align.methods import Aggregation
+from datakiln.grid.format import Aggregation
 from datakiln.grid.align.regrid import Map
 from datakiln.grid.sources.source_file import StoredMap
 

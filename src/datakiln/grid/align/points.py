@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.align.methods import Aggregation
+from datakiln.grid.format import Aggregation
 
 BIN = np.dtype([("key", "<i8"), ("value", "<f8"), ("count", "<i8"), ("second", "<i8")])
 """Some observations of one cell and step: their number, the time of the first, and their sum or what else is asked."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from datakiln.grid.align.axes import SNAP
 from datakiln.grid.align.cells import SAME_CENTRE, CellAxis, Cells, Floats
-from datakiln.grid.align.methods import RegridMethod
+from datakiln.grid.format import RegridMethod
 
 Map = NDArray[np.floating[Any]]
 MapFunction = Callable[[Map], Map]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.align.methods import Aggregation
+from datakiln.grid.format import Aggregation
 from datakiln.grid.format import MAX_STEPS
 from datakiln.grid.timeline import DAY, Integers, Timeline
 

@@ -13,7 +13,7 @@ from datakiln.grid.describe.guess.config import guess_datasets
 from datakiln.grid.describe.guess.outline import pattern_of
 from datakiln.grid.describe.source_tables import source_tables
 from datakiln.grid.format import META_FILE, NORMALIZER_FILE
-from datakiln.grid.normalizer_file import Fit, read_fit
+from datakiln.grid.normalizer import Fit, read_fit
 from datakiln.grid.read.split_files import labels_per_sample, read_meta, split_files
 
 

@@ -15,10 +15,10 @@ from datakiln.grid.describe.report_cubes import SAMPLED_VALUES, SplitCube
 from datakiln.grid.describe.report_maps import SplitMaps, label_of
 from datakiln.grid.describe.report_timeline import timeline_picture
 from datakiln.grid.format import CUBE_FILE, META_FILE, NORMALIZER_FILE
-from datakiln.grid.normalizer_file import Fit, read_stored_fit
+from datakiln.grid.normalizer import Fit, read_stored_fit
 from datakiln.grid.read.split_files import read_meta, sample_shape
-from datakiln.grid.scaling import denormalized
-from datakiln.grid.sources.names import find_name
+from datakiln.grid.normalizer import denormalized
+from datakiln.grid.names import find_name
 from datakiln.grid.stages.options import ReportDetails
 from datakiln.grid.timeline import Timeline
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from datakiln.core.description.report import Gallery, Picture, new_figure, picture_of
 from datakiln.grid.describe.report_cubes import RecentMaps
-from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.normalizer import Fit
 from datakiln.grid.read.split_files import unit_of_channel
-from datakiln.grid.scaling import denormalized
+from datakiln.grid.normalizer import denormalized
 from datakiln.grid.stages.load.blocks import LoadedChannel
 
 MOST_CHANNELS = 48

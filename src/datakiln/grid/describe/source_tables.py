@@ -17,7 +17,7 @@ from datakiln.grid.sources.contents import (
     ScatteredPoints,
     Variable,
 )
-from datakiln.grid.sources.snapping import spacing_of
+from datakiln.grid.tables.snapping import spacing_of
 from datakiln.grid.timeline import DAY, HOUR, Timeline, moment_text
 
 MOST_LEVELS_SHOWN = 40

@@ -13,7 +13,7 @@ from datakiln.grid.format import HOURS_IN_STEP, check_size
 from datakiln.grid.planning.normalizer import NormalizerTraits, fit_options, saved_fit_options
 from datakiln.grid.planning.rows import FIT_BYTES_PER_THREAD
 from datakiln.grid.planning.sampling import index_options, span_options
-from datakiln.grid.scaling import climatology_shape
+from datakiln.grid.normalizer import climatology_shape
 from datakiln.grid.settings import GridSettings
 from datakiln.grid.stages.index import patch_layout
 from datakiln.grid.stages.load.plan import plan_loads

@@ -8,7 +8,7 @@ from datakiln.core.sources import missing_source
 from datakiln.core.stage import Dataset
 from datakiln.grid.format import NORMALIZER_FILE, TimeStep
 from datakiln.grid.legacy import Conventions, conventions_of
-from datakiln.grid.normalizer_file import Fit, read_fit
+from datakiln.grid.normalizer import Fit, read_fit
 from datakiln.grid.settings import GridSettings
 from datakiln.grid.stages.fit.saved import check_agreement
 from datakiln.grid.stages.options import ChannelOptions, FitOptions, SavedFitOptions

@@ -9,7 +9,7 @@ from datakiln.grid.format import GRID_FILE
 from datakiln.grid.planning.normalizer import NormalizerTraits, fit_options, saved_fit_options
 from datakiln.grid.planning.sampling import span_options
 from datakiln.grid.settings import GridSettings
-from datakiln.grid.sources.files import format_of
+from datakiln.grid.formats.detection import format_of
 from datakiln.grid.stages.options import (
     ConvertOptions,
     CubeOptions,

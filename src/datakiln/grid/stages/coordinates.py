@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.normalizer import Fit
 from datakiln.grid.timeline import Timeline
 
 

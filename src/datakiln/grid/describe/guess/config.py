@@ -14,8 +14,8 @@ from datakiln.grid.describe.guess.space import guess_grid, guess_mask
 from datakiln.grid.describe.guess.timing import guess_splits, guess_time_step, guess_window, source_timing
 from datakiln.grid.describe.guess.variables import choose_channels, guess_target, select_settings, variables_setting
 from datakiln.grid.format import COORDINATE_CHANNELS, TimeStep
-from datakiln.grid.sources.files import matches
-from datakiln.grid.sources.names import PLACES
+from datakiln.grid.formats.detection import matches
+from datakiln.grid.names import PLACES
 from datakiln.grid.timeline import Timeline
 
 USUAL_PATCH = 18

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import warn
-from datakiln.grid.sources.names import folded
-from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.names import folded
+from datakiln.grid.tables.table import TableFile
 from datakiln.grid.stages.scan.grid import GridTable
 from datakiln.grid.timeline import steps_text
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import counted
-from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.tables.table import TableFile
 from datakiln.grid.stages.scan.grid import GridTable
 
 MOST_CELLS_AT_ONCE = 1 << 28

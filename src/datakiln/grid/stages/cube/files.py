@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.grid.format import CELLS_FIRST, SPAN_FILE
-from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.normalizer import Fit
 from datakiln.grid.stages.span import Span
 from datakiln.grid.timeline import Timeline
 

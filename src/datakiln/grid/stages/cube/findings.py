@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import warn
 from datakiln.core.wording import counted
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.scaling import denormalized, normalized
-from datakiln.grid.sources.names import folded
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.normalizer import denormalized, normalized
+from datakiln.grid.names import folded
 
 # A trend seldom moves a whole channel so many of the fit's scales from its center. Another unit does.
 FAR_SCALES = 5

@@ -18,8 +18,8 @@ from datakiln.grid.format import (
     TIME_FIRST,
     check_size,
 )
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.scaling import NormalizerMaps, normalized
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.normalizer import NormalizerMaps, normalized
 from datakiln.grid.stages.coordinates import coordinate_values
 from datakiln.grid.stages.cube.files import coverage_shape, cube_header, write_span
 from datakiln.grid.stages.cube.findings import CubeFindings, fill_with_zeros

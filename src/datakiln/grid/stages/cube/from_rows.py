@@ -14,10 +14,10 @@ from datakiln.core.errors import warn
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.grid.format import COVERAGE_FILE, CUBE_FILE, check_size
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.scaling import normalized
-from datakiln.grid.sources.sentinels import SentinelDetector
-from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.normalizer import normalized
+from datakiln.grid.stages.sentinels import SentinelDetector
+from datakiln.grid.tables.table import TableFile
 from datakiln.grid.stages.coordinates import coordinate_values
 from datakiln.grid.stages.cube.absences import gaps_of, unit_of
 from datakiln.grid.stages.cube.bands import Bands, DuplicateRowError

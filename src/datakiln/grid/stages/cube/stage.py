@@ -5,7 +5,7 @@ from pathlib import Path
 
 from datakiln.core.sources import Source
 from datakiln.grid.format import NORMALIZER_FILE
-from datakiln.grid.normalizer_file import read_stored_fit
+from datakiln.grid.normalizer import read_stored_fit
 from datakiln.grid.stages.options import BlockCubeOptions, CubeOptions
 
 

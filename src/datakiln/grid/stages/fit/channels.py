@@ -7,7 +7,7 @@ from typing import Protocol
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.grid.format import COORDINATE_CHANNELS, COORDINATES, TimeStep, Transform
-from datakiln.grid.sources.names import USUAL_NAMES, find_name, folded
+from datakiln.grid.names import USUAL_NAMES, find_name, folded
 from datakiln.grid.stages.options import ChannelOptions
 
 

@@ -13,9 +13,9 @@ from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.grid.format import check_size
 from datakiln.grid.legacy import TINY_TARGET_MEAN, TINY_TARGET_SCALE
-from datakiln.grid.normalizer_file import Fit, Scaling
-from datakiln.grid.scaling import normalized
-from datakiln.grid.sources.names import folded
+from datakiln.grid.normalizer import Fit, Scaling
+from datakiln.grid.normalizer import normalized
+from datakiln.grid.names import folded
 from datakiln.grid.stages.coordinates import coordinate_values
 from datakiln.grid.stages.fit.channels import ChosenChannels
 from datakiln.grid.stages.fit.statistics import CHUNK_VALUES, ChannelStatistics, statistics_of

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.core.threads import ordered_map
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.scaling import NormalizerMaps, climatology_shape, climatology_slots
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.normalizer import NormalizerMaps, climatology_shape, climatology_slots
 from datakiln.grid.stages.fit.fit import unscaled_fit, with_scalings
 from datakiln.grid.stages.maps.catalog import BlockCatalog
 from datakiln.grid.stages.maps.reader import ChannelReader, Tile

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.sources.sentinels import FLOAT32_MAX
-from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.stages.sentinels import FLOAT32_MAX
+from datakiln.grid.tables.table import TableFile
 from datakiln.grid.stages.fit.channels import choose_channels
 from datakiln.grid.stages.fit.fit import unscaled_fit, with_scalings
 from datakiln.grid.stages.options import FitOptions, RowInput

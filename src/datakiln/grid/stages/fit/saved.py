@@ -5,8 +5,8 @@ from pathlib import Path
 
 from datakiln.core.disk import checksum
 from datakiln.core.errors import DataError
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.sources.names import find_name, folded
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.names import find_name, folded
 from datakiln.grid.stages.fit.channels import coordinate_named
 from datakiln.grid.stages.options import SavedFitOptions
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from datakiln.grid.normalizer_file import Fit
+from datakiln.grid.normalizer import Fit
 
 _MODULE = "sklearn.preprocessing._data"
 _CLASSES = {"robust": "RobustScaler", "standard": "StandardScaler", "minmax": "MinMaxScaler"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from datakiln.core.disk import checksum
 from datakiln.core.sources import Source
 from datakiln.grid.format import NORMALIZER_FILE, NORMALIZER_MAPS_FILE, SCALERS_FILE
-from datakiln.grid.normalizer_file import Fit, read_fit, write_fit
+from datakiln.grid.normalizer import Fit, read_fit, write_fit
 from datakiln.grid.stages.fit.saved import check_agreement, check_maps_file
 from datakiln.grid.stages.fit.scalers import pickled_scalers
 from datakiln.grid.stages.options import BlockInput, FitOptions, NormalizerOptions, RowInput, SavedFitOptions

@@ -9,7 +9,7 @@ from typing import Self
 
 from datakiln.core.errors import warn
 from datakiln.core.wording import counted
-from datakiln.grid.sources.sentinels import SentinelDetector
+from datakiln.grid.stages.sentinels import SentinelDetector
 
 
 @dataclass

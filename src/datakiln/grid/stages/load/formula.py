@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.align.expressions import Expression
-from datakiln.grid.sources.sentinels import FLOAT32_MAX
+from datakiln.grid.expression import Expression
+from datakiln.grid.stages.sentinels import FLOAT32_MAX
 from datakiln.grid.sources.source_file import StoredMap
 from datakiln.grid.stages.load.findings import LoadFindings
 from datakiln.grid.stages.load.options import ChannelRecipe, SourceRecipe

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from datakiln.grid.sources.contents import FileContents, Variable
-from datakiln.grid.sources.names import find_name
+from datakiln.grid.names import find_name
 from datakiln.grid.sources.source_file import Layer
 from datakiln.grid.stages.load.options import Operand
 

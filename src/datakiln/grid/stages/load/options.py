@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from datakiln.core.sources import FileState, Source
-from datakiln.grid.align.methods import Aggregation, RegridMethod
+from datakiln.grid.format import Aggregation, RegridMethod
 from datakiln.grid.format import TimeStep
 from datakiln.grid.sources.contents import CurvilinearGrid, RectilinearGrid
 

@@ -12,13 +12,13 @@ from pydantic import TypeAdapter
 from datakiln.core.errors import DataError, collected_warnings, warn
 from datakiln.core.sources import Source
 from datakiln.core.stage import Cost, Dataset, Stage, StagePart, Workload
-from datakiln.grid.align.expressions import Expression
+from datakiln.grid.expression import Expression
 from datakiln.grid.format import TimeStep
 from datakiln.grid.legacy import conventions_of
 from datakiln.grid.settings import GridSettings
-from datakiln.grid.sources.files import ARRAY_FORMATS, decoding_libraries, require_readers
-from datakiln.grid.sources.names import USUAL_NAMES, folded
-from datakiln.grid.sources.settings import SourceSettings
+from datakiln.grid.formats.detection import ARRAY_FORMATS, decoding_libraries, require_readers
+from datakiln.grid.names import USUAL_NAMES, folded
+from datakiln.grid.source_settings import SourceSettings
 from datakiln.grid.stages.load.blocks import UNDATED, block_prefixes
 from datakiln.grid.stages.load.options import CELLS_AT_ONCE, FileSet, LoadOptions
 from datakiln.grid.stages.load.planning.cache import read_cached, write_cached

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from datakiln.core.errors import DataError, did_you_mean, prefixed
 from datakiln.grid.format import COORDINATE_CHANNELS, COORDINATES
-from datakiln.grid.sources.names import find_name, folded
+from datakiln.grid.names import find_name, folded
 from datakiln.grid.stages.fit.channels import ChosenChannels, choose_channels, coordinate_named
 from datakiln.grid.stages.load.blocks import BlockLayout
 from datakiln.grid.stages.options import ChannelOptions
 
 if TYPE_CHECKING:
-    from datakiln.grid.align.expressions import Expression
+    from datakiln.grid.expression import Expression
 
 EXPRESSION_COORDINATES = ("year", "month", "day", "hour", "day_of_year", "latitude", "longitude")
 
@@ -75,7 +75,7 @@ class BlockCatalog:
         return choose_channels(self, options)
 
     def _derived_from(self, text: str) -> DerivedChannel:
-        from datakiln.grid.align.expressions import Expression
+        from datakiln.grid.expression import Expression
 
         expression, arguments = Expression(text), {}
         for name in expression.names:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from datakiln.core.errors import DataError, did_you_mean, warn
 from datakiln.grid.align.axes import saved_axis
 from datakiln.grid.format import Transform
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.sources.names import find_name
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.names import find_name
 from datakiln.grid.stages.load.blocks import BlockLayout
 from datakiln.grid.stages.maps.catalog import EXPRESSION_COORDINATES, BlockCatalog
 from datakiln.grid.stages.options import ChannelOptions, SavedFitOptions

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.grid.align.axes import saved_axis
-from datakiln.grid.normalizer_file import Fit
-from datakiln.grid.scaling import NormalizerMaps, climatology_slots
+from datakiln.grid.normalizer import Fit
+from datakiln.grid.normalizer import NormalizerMaps, climatology_slots
 from datakiln.grid.stages.load.blocks import Blocks
 from datakiln.grid.stages.maps.catalog import BlockCatalog
 from datakiln.grid.stages.maps.holdout import held_out_cells

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from datakiln.core.sources import Source
 from datakiln.grid.align.axes import Axis
 from datakiln.grid.format import GRID_FILE
-from datakiln.grid.sources.tables.rows import RowBatch
-from datakiln.grid.sources.tables.table import SourceTable, TableFile
+from datakiln.grid.tables.rows import RowBatch
+from datakiln.grid.tables.table import SourceTable, TableFile
 from datakiln.grid.timeline import Timeline
 
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import warn
 from datakiln.grid.align.axes import SNAP
-from datakiln.grid.sources.names import PLACES
-from datakiln.grid.sources.snapping import Tally
-from datakiln.grid.sources.tables.table import SourceTable, TableFile
+from datakiln.grid.names import PLACES
+from datakiln.grid.tables.snapping import Tally
+from datakiln.grid.tables.table import SourceTable, TableFile
 from datakiln.grid.stages.scan.grid import FileSteps
 from datakiln.grid.timeline import Timeline
 

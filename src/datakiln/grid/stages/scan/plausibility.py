@@ -5,9 +5,9 @@ import numpy as np
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.wording import counted
 from datakiln.grid.align.axes import SNAP, Axis
-from datakiln.grid.sources.names import PLACES
-from datakiln.grid.sources.snapping import Tally, check_fills_grid, is_multiple, spacing_of
-from datakiln.grid.sources.tables.table import TableFile
+from datakiln.grid.names import PLACES
+from datakiln.grid.tables.snapping import Tally, check_fills_grid, is_multiple, spacing_of
+from datakiln.grid.tables.table import TableFile
 from datakiln.grid.stages.scan.grid import GridTable
 from datakiln.grid.timeline import Timeline
 

@@ -13,12 +13,12 @@ from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
 from datakiln.grid.align.axes import SNAP, Axis, saved_axis
 from datakiln.grid.format import check_size
-from datakiln.grid.sources.names import PLACES
-from datakiln.grid.sources.snapping import Tally, check_for_slips, completed
-from datakiln.grid.sources.tables.layout import no_rows, rows_with_coordinates
-from datakiln.grid.sources.tables.rows import NO_STEP
-from datakiln.grid.sources.tables.table import SourceTable, TableFile
-from datakiln.grid.sources.tables.times import begins_with_day
+from datakiln.grid.names import PLACES
+from datakiln.grid.tables.snapping import Tally, check_for_slips, completed
+from datakiln.grid.tables.layout import no_rows, rows_with_coordinates
+from datakiln.grid.tables.rows import NO_STEP
+from datakiln.grid.tables.table import SourceTable, TableFile
+from datakiln.grid.tables.times import begins_with_day
 from datakiln.grid.stages.options import ScanOptions
 from datakiln.grid.stages.scan.grid import FileSteps, GridTable, shares
 from datakiln.grid.stages.scan.meridians import repeated_meridian, warn_of_a_cut_region

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from datakiln.core.errors import DataError, warn
-from datakiln.grid.sources.tables.rows import NO_STEP
-from datakiln.grid.sources.tables.table import SourceTable, TableFile
+from datakiln.grid.tables.rows import NO_STEP
+from datakiln.grid.tables.table import SourceTable, TableFile
 from datakiln.grid.stages.scan.grid import FileSteps
 from datakiln.grid.timeline import DAY, HOUR, LARGEST_ZONE_OFFSET, Timeline, moment_text
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from datakiln.core.errors import DataError, collected_warnings, warn
 from datakiln.core.progress import Progress
 from datakiln.grid.sources.contents import FileContents, RecordTimes
-from datakiln.grid.sources.files import Format, decoding_libraries, format_of, require_readers, source_at
+from datakiln.grid.formats.detection import Format, decoding_libraries, format_of, require_readers, source_at
 from datakiln.grid.sources.source_file import ReadOptions, open_source
 from datakiln.grid.stages.load.planning.cache import read_cached, write_cached
 from datakiln.grid.stages.load.planning.listing import ListedFile

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from datakiln.core.errors import DataError, did_you_mean, prefixed
-from datakiln.grid.align.expressions import Expression
+from datakiln.grid.expression import Expression
 from datakiln.grid.format import COORDINATES
 from datakiln.grid.sources.contents import Variable
-from datakiln.grid.sources.names import find_name, folded
+from datakiln.grid.names import find_name, folded
 from datakiln.grid.stages.load.operands import find_variable, locate, same_level
 from datakiln.grid.stages.load.options import Operand
 from datakiln.grid.stages.load.planning.source import CatalogedSource, sentence

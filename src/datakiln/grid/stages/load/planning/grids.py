@@ -10,9 +10,9 @@ from datakiln.grid.align.cells import Cells
 from datakiln.grid.align.regrid import share_any_area
 from datakiln.grid.format import check_size
 from datakiln.grid.sources.contents import CurvilinearGrid, RectilinearGrid
-from datakiln.grid.sources.files import ARRAY_FORMATS
-from datakiln.grid.sources.settings import GridChoice
-from datakiln.grid.sources.snapping import Tally, completed
+from datakiln.grid.formats.detection import ARRAY_FORMATS
+from datakiln.grid.source_settings import GridChoice
+from datakiln.grid.tables.snapping import Tally, completed
 from datakiln.grid.stages.load.planning.source import CatalogedSource
 from datakiln.grid.stages.load.planning.times.records import Holding
 

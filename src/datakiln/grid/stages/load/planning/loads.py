@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from datakiln.grid.format import TimeStep
-from datakiln.grid.sources.files import Format
-from datakiln.grid.sources.settings import GridChoice, SourceSettings
+from datakiln.grid.formats.detection import Format
+from datakiln.grid.source_settings import GridChoice, SourceSettings
 from datakiln.grid.stages.load.blocks import BlockLayout
 from datakiln.grid.stages.load.options import Schedule, SourceRecipe
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from datakiln.grid.sources.files import ARRAY_FORMATS
+from datakiln.grid.formats.detection import ARRAY_FORMATS
 from datakiln.grid.stages.load.blocks import UNDATED
 from datakiln.grid.stages.load.options import Schedule
 from datakiln.grid.stages.load.planning.loads import PlannedPart

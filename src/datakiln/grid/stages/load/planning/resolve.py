@@ -10,8 +10,8 @@ import numpy as np
 
 from datakiln.core.errors import DataError
 from datakiln.grid.sources.contents import RectilinearGrid
-from datakiln.grid.sources.names import find_name, folded
-from datakiln.grid.sources.settings import SourceSettings, duration_seconds
+from datakiln.grid.names import find_name, folded
+from datakiln.grid.source_settings import SourceSettings, duration_seconds
 from datakiln.grid.sources.source_file import ReadOptions
 from datakiln.grid.stages.load.blocks import BlockLayout, LoadedChannel
 from datakiln.grid.stages.load.options import ChannelRecipe, SourceRecipe, Timing

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from datakiln.core.errors import warn
-from datakiln.grid.sources.settings import SourceSettings
+from datakiln.grid.source_settings import SourceSettings
 from datakiln.grid.stages.load.planning.catalog import CatalogFile
 from datakiln.grid.stages.load.planning.listing import files_text
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.grid.align.schedule import BOUND_TOLERANCE
 from datakiln.grid.format import TimeStep
-from datakiln.grid.sources.files import ARRAY_FORMATS
+from datakiln.grid.formats.detection import ARRAY_FORMATS
 from datakiln.grid.stages.load.planning.source import CatalogedSource, sentence
 from datakiln.grid.stages.load.planning.times.records import Holding, Records
 from datakiln.grid.timeline import DAY, HOUR, LARGEST_ZONE_OFFSET, Timeline, moment_text

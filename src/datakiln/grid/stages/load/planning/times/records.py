@@ -13,7 +13,7 @@ from datakiln.core.errors import DataError
 from datakiln.grid.align.schedule import BOUND_TOLERANCE, Intervals
 from datakiln.grid.format import TimeStep
 from datakiln.grid.sources.contents import Places, RecordTimes, ScatteredPoints
-from datakiln.grid.sources.settings import duration_seconds
+from datakiln.grid.source_settings import duration_seconds
 from datakiln.grid.stages.load.operands import locate
 from datakiln.grid.stages.load.options import Operand
 from datakiln.grid.stages.load.planning.catalog import CatalogFile

@@ -1,0 +1,100 @@
+"""Zarr stores of versions 2 and 3, in a folder or a ZIP archive, as stored arrays."""
+
+import base64
+import logging
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from datakiln.core.errors import DataError
+from datakiln.grid.formats.stored import ArrayCollection, NamedArray, decoding
+from datakiln.grid.formats.detection import zarr_folder_in_zip
+
+# Each codec has an error of its own for a damaged chunk.
+_ERRORS = (OSError, ValueError, RuntimeError, KeyError, TypeError, EOFError, zlib.error)
+_NETCDF_FLOAT_FILL = 9.969209968386869e36
+"""A store that was converted from NetCDF keeps this wherever the file had no value."""
+_SECONDS_SINCE_1970 = "seconds since 1970-01-01"
+
+# zarr reads arrays and chunks in concurrent tasks, and raises the first failure, which becomes a `DataError` here.
+# asyncio would log each further failure with a traceback, under a heading that names the task's file in zarr.
+logging.getLogger("asyncio").addFilter(lambda record: "/zarr/" not in record.getMessage())
+
+
+@contextmanager
+def open_zarr(path: Path) -> Iterator[ArrayCollection]:
+    """Open a store for reading. The arrays of its groups are listed with those of its root."""
+    store = zarr.storage.LocalStore(path, read_only=True) if path.is_dir() else zarr.storage.ZipStore(path, mode="r")
+    folder = None if path.is_dir() else zarr_folder_in_zip(path)
+    with closing(store):
+        with decoding("Zarr", *_ERRORS):
+            if isinstance(zarr.open(store, path=folder, mode="r"), zarr.Array):
+                raise DataError("it is a single Zarr array, without coordinates.\nName the store that holds it.")
+            # Consolidated metadata is only a copy, and is stale after many ways of appending to a store.
+            root = zarr.open_group(store, path=folder, mode="r", use_consolidated=False)
+            arrays: dict[str, NamedArray] = {}
+            _add_group(root, "", arrays, {})
+        yield ArrayCollection(arrays, lambda name: str(root.attrs.get(name, "")).strip())
+
+
+def _add_group(group: Any, prefix: str, arrays: dict[str, NamedArray], inherited: dict[str, str]) -> None:
+    """Add a group's arrays by name, as a store has no order.
+
+    A name that is taken gets `prefix`, which is the group's path from the root of the store.
+    """
+    members = dict(sorted(group.members(), key=lambda member: str(member[0])))
+    own = {name: each for name, each in members.items() if isinstance(each, zarr.Array)}
+    names = inherited | {name: prefix + name if name in arrays else name for name in own}
+    for name, array in own.items():
+        if array.dtype.kind in "fiubMmSUOT":
+            dimensions = tuple(names.get(each, each) for each in _dimensions_of(array))
+            arrays[names[name]] = _stored_array(names[name], array, dimensions)
+    for name in sorted(members.keys() - own.keys()):
+        _add_group(members[name], f"{prefix}{name}/", arrays, names)
+
+
+def _dimensions_of(array: Any) -> list[str]:
+    stated = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or []
+    if len(stated) != array.ndim or not all(stated):
+        raise DataError(
+            f"the array `{array.path}` does not name its dimensions.\n"
+            "Write the store with xarray's `to_zarr`, or give each array the attribute `_ARRAY_DIMENSIONS`."
+        )
+    return list(stated)
+
+
+def _stored_array(name: str, array: Any, dimensions: tuple[str, ...]) -> NamedArray:
+    attributes, kind = dict(array.attrs), array.dtype.kind
+    dtype = np.dtype(str) if kind in "SUOT" else np.dtype(float) if kind in "Mm" else array.dtype.newbyteorder("=")
+    if kind in "Mm":
+        attributes["units"] = _SECONDS_SINCE_1970 if kind == "M" else "seconds"
+    elif kind in "fiu" and dimensions != (name,):
+        attributes |= _fill_attribute(array)
+
+    def read(slices: tuple[slice, ...]) -> NDArray[Any]:
+        with decoding("Zarr", *_ERRORS):
+            values = np.asarray(array[slices])
+        if kind in "Mm":
+            return np.asarray((values - np.datetime64(0, "s") if kind == "M" else values) / np.timedelta64(1, "s"))
+        return np.array(values.tolist(), str) if kind in "SUOT" else np.asarray(values, dtype)
+
+    default_fill = _NETCDF_FLOAT_FILL if kind == "f" else None
+    return NamedArray(name, dimensions, array.shape, dtype, attributes, read, lambda: array.chunks, default_fill)
+
+
+def _fill_attribute(array: Any) -> dict[str, Any]:
+    """Return the array's `_FillValue`, if it has one, as xarray writes it in each version of the format."""
+    stated = array.attrs.get("_FillValue")
+    if isinstance(stated, str) and stated.endswith("="):
+        return {"_FillValue": struct.unpack("<d", base64.standard_b64decode(stated))[0]}
+    # Version 3 demands a fill value, so that a zero there says nothing about missing values.
+    if stated is None and array.fill_value is not None and (array.metadata.zarr_format == 2 or array.fill_value != 0):
+        return {"_FillValue": array.fill_value}
+    return {}

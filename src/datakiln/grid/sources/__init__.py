@@ -1,1 +1,0 @@
-"""Each file format, read as arrays or as rows."""

@@ -1,1 +1,0 @@
-"""Where a variable lies: which arrays are its latitudes and longitudes, and the grid that they form."""

@@ -1,1 +1,0 @@
-"""CSV, TSV and other tables in plain text."""
