@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, did_you_mean
+from datakiln.grid.format import Quantity
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
@@ -23,13 +24,11 @@ MAX_DEPTH = 100
 _ONE_ARGUMENT = (
     *("abs", "sign", "floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
-    *("radians", "degrees", "deg2rad", "rad2deg", "round"),
+    *("radians", "degrees", "round"),
 )
 FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(np, name)) for name in _ONE_ARGUMENT},
     **{name: (2, getattr(np, name)) for name in ("arctan2", "hypot", "minimum", "maximum")},
-    "min": (2, np.minimum),
-    "max": (2, np.maximum),
     "clip": (3, np.clip),
     "where": (3, np.where),
     "fill": (2, lambda values, other: np.where(np.isnan(values), other, values)),
@@ -57,8 +56,8 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Not: np.logical_not,
 }
 # As words, these bind less tightly than comparisons, so `a > 1 & b < 2` means what it seems to.
-_AS_WORDS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not "}
-_TOKEN = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'|&&?|\|\|?|~|(?<![\w.])[^\W\d]\w*""")
+_AS_WORDS = {"&": " and ", "|": " or ", "~": " not "}
+_TOKEN = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'|[&|~]|(?<![\w.])[^\W\d]\w*""")
 _HOW_TO_WRITE = (
     "Use numbers, variables, + - * / ** %, comparisons such as ==, & | ~ and functions. "
     "Put an awkward name in backticks."
@@ -96,6 +95,34 @@ class Expression:
         """Whether it is one variable and nothing more."""
         return isinstance(self._tree, ast.Name) and self._tree.id in self._variables
 
+    @property
+    def form(self) -> str:
+        """The expression with numbers in place of its variables' names, so that a renamed variable leaves it the same."""
+        return ast.unparse(self._tree)
+
+    def quantity_of(self, quantities: Mapping[str, Quantity]) -> Quantity:
+        """Return the quantity of the result, given those of `names`.
+
+        `fill` and `where` keep a quantity, and so does scaling a total. Any other result is plain.
+        """
+
+        def of(node: ast.expr) -> set[Quantity]:
+            """Return no quantity for a constant, and otherwise one."""
+            match node:
+                case ast.Name(name) if name in self._variables:
+                    return {quantities[self._variables[name]]}
+                case ast.Call(ast.Name("fill"), choices) | ast.Call(ast.Name("where"), [_, *choices]):
+                    found = set().union(*map(of, choices))
+                    return found if len(found) == 1 else {"plain"}
+            operands = [of(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+            operator = type(getattr(node, "op", None))
+            is_scaled = operator in (ast.Mult, ast.USub) or (operator is ast.Div and not operands[1])
+            if is_scaled and [found for found in operands if found] == [{"total"}]:
+                return {"total"}
+            return {"plain"} if any(operands) else set()
+
+        return next(iter(of(self._tree)), "plain")
+
     def check_text_variables(self, texts: Collection[str]) -> None:
         """Raise unless `texts`, those of `names` that hold text, are just the ones compared with quoted strings."""
         for name in self.names:
@@ -119,7 +146,7 @@ class Expression:
         if token[0] in "&|~\"'" or token in ("and", "or", "not", "pi") or (is_call and token[0] != "`"):
             return _AS_WORDS.get(token, token)
         name = token.strip("`")
-        known = next((key for key, each in self._variables.items() if each == name), f"_{len(self._variables)}")
+        known = next((key for key, known in self._variables.items() if known == name), f"_{len(self._variables)}")
         self._variables[known] = name
         return f" {known} "
 
@@ -148,7 +175,7 @@ class Expression:
             case ast.Compare() if text_comparison := self._text_comparison(node):
                 self._compared_with_text.add(text_comparison[0])
                 return []
-            case ast.Compare(left, operators, others) if all(type(each) in _OPERATORS for each in operators):
+            case ast.Compare(left, operators, others) if all(type(sign) in _OPERATORS for sign in operators):
                 return [left, *others]
             case ast.Call(ast.Name(name), arguments, []):
                 return self._arguments(name, arguments)
@@ -182,7 +209,7 @@ class Expression:
 
     def _value(self, node: ast.expr, values: Mapping[str, NDArray[Any]]) -> Any:
         def numbers(*nodes: ast.expr) -> list[NDArray[np.float64]]:
-            return [np.asarray(self._value(each, values), np.float64) for each in nodes]
+            return [np.asarray(self._value(operand, values), np.float64) for operand in nodes]
 
         match node:
             case ast.Constant(int() | float() as number):
@@ -206,8 +233,8 @@ class Expression:
             texts = values[text_comparison[0]]
             return np.where(texts == "", np.nan, (texts == text_comparison[1]) == isinstance(node.ops[0], ast.Eq))
         # A variable keeps its own type here, so that a stored float32 of 0.15 equals the 0.15 that was typed.
-        sides = pairwise(self._value(each, values) for each in (node.left, *node.comparators))
-        results = (_applied(_OPERATORS[type(each)], *pair) for each, pair in zip(node.ops, sides, strict=True))
+        sides = pairwise(self._value(side, values) for side in (node.left, *node.comparators))
+        results = (_applied(_OPERATORS[type(sign)], *pair) for sign, pair in zip(node.ops, sides, strict=True))
         return reduce(np.multiply, results)
 
     def _error(self, problem: str, remedy: str) -> DataError:

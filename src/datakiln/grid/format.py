@@ -29,17 +29,14 @@ TimeRole = Literal["static", "climatology", "yearly", "monthly", "daily"]
 Quantity = Literal["plain", "class", "angle", "total", "running_total"]
 """What a variable's values are, which decides how they are aggregated and regridded."""
 
-CELLS_FIRST = ("latitude", "longitude", "time", "channel")
-TIME_FIRST = ("time", "latitude", "longitude", "channel")
-"""The order of a cube's dimensions with `patch: whole`, which keeps each map in one piece on the disk."""
-
-GRID_FILE = "grid.json"
 NORMALIZER_FILE = "normalizer.json"
 NORMALIZER_MAPS_FILE = "normalizer.npz"
 SCALERS_FILE = "normalizer.pkl"
 CUBE_FILE = "cube.npy"
 COVERAGE_FILE = "coverage.bits"
-SPAN_FILE = "span.npz"
+AXES_FILE = "axes.npz"
+EMPTY_CHANNELS_FILE = "empty.json"
+WEIGHTS_FILE = "weights.npz"
 INDEX_FILE = "index.npy"
 META_FILE = "meta.npz"
 
@@ -53,6 +50,8 @@ MAX_STEPS = 1_000_000
 MAX_PARALLEL_CELLS = 2**31
 """The longitudes times the time steps of a cube."""
 MAX_CUBE_BYTES = 10**13
+MAX_MAP_CELLS = 300_000_000
+"""A job holds a few whole maps. The globe at one arc minute has 233 million cells."""
 
 
 def check_size(latitudes: int, longitudes: int, steps: int, channels: int) -> None:
@@ -68,6 +67,15 @@ def check_size(latitudes: int, longitudes: int, steps: int, channels: int) -> No
             f"{latitudes:,} latitudes x {longitudes:,} longitudes x {steps:,} steps, {size_text(size)}, is past the "
             f"limits: {MAX_AXIS:,} along an axis, {MAX_STEPS:,} steps, {MAX_PARALLEL_CELLS:,} longitudes x steps, "
             f"and {size_text(MAX_CUBE_BYTES)}.\nCheck the coordinates, or divide the data into several datasets."
+        )
+
+
+def check_map_size(rows: int, columns: int) -> None:
+    """Refuse a grid of which a job could not hold a map."""
+    if rows * columns > MAX_MAP_CELLS:
+        raise DataError(
+            f"a map of {rows:,} x {columns:,} cells takes {size_text(4 * rows * columns)}, and a job holds several. "
+            f"The limit is {MAX_MAP_CELLS:,} cells.\nCut out a region, or coarsen the grid."
         )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 
 from datakiln.core.errors import DataError, did_you_mean
+from datakiln.grid.format import COORDINATE_CHANNELS, COORDINATES, TimeStep
 
 PLACES = ("latitude", "longitude")
 USUAL_NAMES = {
@@ -45,6 +46,7 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
         (str, wanted),
         (folded, folded(wanted)),
         (plain_name, folded(wanted)),
+        (folded, plain_name(wanted)),
     )
     for spell, spelled in spellings:
         found = [name for name in names if spell(name) == spelled]
@@ -69,6 +71,20 @@ def find_coordinates(names: Collection[str], chosen: Mapping[str, str]) -> dict[
         if role not in found and (column := next(filter(None, (find_name(name, others) for name in usual)), None)):
             found[role] = column
     return found
+
+
+def coordinate_named(name: str, time_step: TimeStep, own_names: Mapping[str, str], *, is_channel: bool) -> str | None:
+    """Return the coordinate that a name stands for, such as `latitude` for `lat`, or None if it stands for none.
+
+    `own_names` is the `coordinates` setting. `is_channel` says whether a measured channel has this name.
+    """
+    spelled = folded(name)
+    if spelled in (*COORDINATES, *COORDINATE_CHANNELS[time_step]):
+        return spelled
+    for role in COORDINATES:
+        if spelled == folded(own_names.get(role, role)) or (spelled in USUAL_NAMES[role] and not is_channel):
+            return role
+    return None
 
 
 def missing_coordinate(role: str, names: Collection[str]) -> DataError:

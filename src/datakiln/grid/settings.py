@@ -1,16 +1,20 @@
 """The settings of `kind: grid`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_validator, model_validator
 
-from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath
+from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
 from datakiln.grid.format import Scaler, TimeStep, Transform
 from datakiln.grid.names import folded
-from datakiln.grid.source_settings import Coordinates, GridChoice, SourceSettings, as_time_step
+from datakiln.grid.source_settings import Coordinates, GridChoice, PlainSource, SourceSettings, as_time_step
 from datakiln.grid.splits import Dates, as_dates, first_day, last_day
 
 MAX_LEADS = 1000
+
+GridRisk = Literal[
+    "overlapping_splits", "target_in_input", "future_in_input", "absent_channels", "repeated_values", "mixed_units"
+]
 
 
 def _as_patch(value: Any) -> Any:
@@ -187,6 +191,27 @@ class GridSettings(DatasetSettings):
         default=False,
         description="Reproduce the numbers of `ocean_mmap.py`, faults included, for checkpoints trained on them.",
     )
+
+    allow: Allowed[GridRisk] = Field(
+        default=(),
+        description="What is meant, although it is [refused by default](../docs/checks.md): `overlapping_splits`, "
+        "`target_in_input`, `future_in_input`, `absent_channels`, `repeated_values` or `mixed_units`.",
+    )
+
+    @property
+    def allowed(self) -> tuple[str, ...]:
+        """The setting `allow`. `legacy` keeps the script's numbers, and so allows everything."""
+        return get_args(GridRisk) if self.legacy else self.allow
+
+    @property
+    def all_sources(self) -> dict[str, SourceSettings]:
+        """The sources by name, with the dataset's defaults filled in. The setting `source` is one named `source`."""
+        plain = PlainSource.model_construct(path=self.source or (), shift="0h" if self.legacy else None)
+        defaults = {"coordinates": self.coordinates, "missing_values": self.missing_values}
+        return {
+            name: source.model_copy(update={key: defaults[key] for key in defaults if getattr(source, key) is None})
+            for name, source in (self.sources or {"source": plain}).items()
+        }
 
     @property
     def targets(self) -> tuple[str, ...]:

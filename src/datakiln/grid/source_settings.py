@@ -1,12 +1,12 @@
 """The settings of one of a grid dataset's `sources`, and of the `grid` that they are brought onto."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
 from datakiln.core.settings import Settings, UserPath
-from datakiln.grid.format import Aggregation, RegridMethod, TimeRole
+from datakiln.grid.format import Aggregation, Quantity, RegridMethod, TimeRole
 
 _SECONDS_IN = {
     **dict.fromkeys(("d", "day", "days"), 86400),
@@ -72,6 +72,37 @@ class Coordinates(Settings):
         return self
 
 
+class StatedQuantity(Settings):
+    """What a variable's values are, in place of what its files say."""
+
+    quantity: Quantity
+    length: Annotated[str, AfterValidator(_checked_duration)] | None = None
+    """Of a total's interval, which ends at its timestamp."""
+    reset: Literal["daily", "never"] | None = None
+    """When a running total begins anew; `daily` is after 00 UTC."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_word(cls, value: Any) -> Any:
+        """Take `class`, `{total: 1h}` and `{running_total: daily}`."""
+        match value:
+            case {"total": length} if len(value) == 1:
+                return {"quantity": "total", "length": length}
+            case {"running_total": reset} if len(value) == 1:
+                return {"quantity": "running_total", "reset": reset}
+            case {"quantity": _}:
+                return value
+            case dict():
+                raise ValueError("give a word such as `class`, or `{total: 1h}`, or `{running_total: daily}`")
+        return {"quantity": value}
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if self.length is not None and duration_seconds(self.length) <= 0:
+            raise ValueError("a total's interval must be longer than 0, such as `1h`")
+        return self
+
+
 class GridChoice(Settings):
     """The grid that a dataset's sources are brought onto."""
 
@@ -113,6 +144,11 @@ class GridChoice(Settings):
 class SourceSettings(Settings):
     """One product: its files, the channels to make of them, and how to bring them onto the grid and time step."""
 
+    keeps_table_axes: ClassVar[bool] = False
+    """Whether its grid has the axes that a table of its cells would have, and is not put into one piece."""
+    has_one_record_per_step: ClassVar[bool] = False
+    """Whether a record counts in one step only, and all rows of its tables in one step make one map."""
+
     path: UserPath | tuple[UserPath, ...] = Field(
         description="A file, a glob or a list of them. `{year}`, `{month}`, `{day}` and `{hour}` match digits, and "
         "date a file that has at most one record, in place of what it says itself."
@@ -128,6 +164,16 @@ class SourceSettings(Settings):
         "nearest value within 2%. A list makes one channel for each: `o3_85000`, `o3_50000`.",
     )
     where: str | None = Field(default=None, description="An expression. Values where it is false are missing.")
+    quantities: dict[str, StatedQuantity] = Field(
+        default_factory=dict,
+        description="`{variable or channel: plain, class, angle, total or running_total}`, in place of what the files "
+        "say. Without bounds, write `{total: 1h}` with the interval, or `{running_total: daily}` or `never` with the "
+        "reset.",
+    )
+    units: dict[str, str] = Field(
+        default_factory=dict,
+        description="`{variable: unit}`. Each file's values are converted to it, before `where` and expressions.",
+    )
     aggregate: Aggregation | None = Field(
         default=None,
         description="`mean`, `sum`, `min`, `max` or `first` (the record at the step's start). Without it, several "
@@ -135,7 +181,7 @@ class SourceSettings(Settings):
     )
     regrid: RegridMethod | None = Field(
         default=None,
-        description="`conservative`, `bilinear`, or `nearest` for classes. By default `conservative` where the source "
+        description="`conservative`, `bilinear` or `nearest`. By default `conservative` where the source "
         "is at least as fine as the grid on both axes, else `bilinear`. A source that is on the grid is copied.",
     )
     time: TimeRole | None = Field(
@@ -146,8 +192,8 @@ class SourceSettings(Settings):
     )
     shift: Annotated[str, AfterValidator(_checked_duration)] | None = Field(
         default=None,
-        description="A duration added to every timestamp, such as `-1h` for ERA5's accumulations, which are stamped "
-        "with their end.",
+        description="A duration added to every timestamp, such as `-1h` for means that are stamped with their end. "
+        "`0h` says that doubtful timestamps are right.",
     )
     points: bool = Field(
         default=False,
@@ -164,10 +210,10 @@ class SourceSettings(Settings):
         description="With `aggregate`, the share of a step that must have records; below it the step is absent. By "
         "default 0.8, and 1 for `sum`.",
     )
-    overlap: Literal["error", "first", "last"] = Field(
+    overlap: Literal["error", "first", "last", "both"] = Field(
         default="error",
         description="`first` or `last`: which file wins where two give the same record, in the order of `path`, then "
-        "of names.",
+        "of names. `both` keeps records that two files stamp differently in one day, for `aggregate`.",
     )
     optional: bool = Field(
         default=False,
@@ -180,6 +226,15 @@ class SourceSettings(Settings):
     missing_values: tuple[FiniteFloat, ...] | None = Field(
         default=None, description="As for the dataset, whose setting is the default."
     )
+
+    @property
+    def shift_seconds(self) -> int:
+        """The setting `shift`, in seconds."""
+        return duration_seconds(self.shift or "0s")
+
+    def advice(self, setting: str) -> str:
+        """Return a phrase that tells how to give this source a setting, such as "aggregate: mean"."""
+        return f"set `{setting}` on the source"
 
     @model_validator(mode="before")
     @classmethod
@@ -197,3 +252,13 @@ class SourceSettings(Settings):
             if getattr(self, key):
                 raise ValueError(f"`{key}` does not apply to `points`, which go to the cell that holds them. Remove it")
         return self
+
+
+class PlainSource(SourceSettings):
+    """The entry of `sources` that the setting `source` stands for."""
+
+    keeps_table_axes: ClassVar[bool] = True
+    has_one_record_per_step: ClassVar[bool] = True
+
+    def advice(self, setting: str) -> str:
+        return f"replace `source` by `sources: {{data: {{path: ..., {setting}}}}}`"

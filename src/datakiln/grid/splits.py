@@ -1,4 +1,4 @@
-"""The dates of a split, as the config gives them. Planning uses this module, so it needs no NumPy."""
+"""The dates of a split, as the config gives them."""
 
 import re
 from typing import Any

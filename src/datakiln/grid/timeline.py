@@ -1,13 +1,16 @@
 """Times as whole numbers in any calendar: seconds, and time steps, both counted from the start of the year 0."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from datakiln.core.errors import DataError
 from datakiln.core.wording import counted
 from datakiln.grid.format import HOURS_IN_STEP, TimeStep
+from datakiln.grid.splits import Dates, Day, dates_text, first_day, last_day
 
 LAST_YEAR = 9999
 HOUR = 3600
@@ -29,10 +32,46 @@ Integers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Timeline:
-    """Numbers the time steps of one length, so that they run on without a gap. Step 0 begins with the year 0."""
+    """Numbers the time steps of one length, so that they run on without a gap. Step 0 begins with the year 0.
+
+    The timeline of a dataset, a split or a cube also knows which of those steps it holds.
+    """
 
     step: TimeStep
     calendar: str = "standard"
+    start: int = 0
+    stop: int = 0
+
+    @property
+    def steps(self) -> range:
+        """The steps that it holds."""
+        return range(self.start, self.stop)
+
+    def holding(self, steps: range) -> Self:
+        """Return the timeline of these steps."""
+        return replace(self, start=steps.start, stop=steps.stop)
+
+    def within(self, dates: Dates, split: str) -> Self:
+        """Return the timeline of those of its steps that lie in a split's dates, which must not divide a step."""
+        ends = self.seconds_between(dates)
+        steps = self.steps_at(ends).tolist()
+        for verb, date, second, step in zip(("begins", "ends"), dates, ends, steps, strict=True):
+            if self.starts(step) != second:
+                raise DataError(
+                    f"`{split}` {verb} inside a {self.unit}, at {date}.\n"
+                    f"Write a whole {self.unit}, such as {self.text(step)}, or set `time_step`."
+                )
+        if not (inside := range(max(steps[0], self.start), min(steps[1], self.stop))):
+            raise DataError(f"`{split}` needs {dates_text(dates)}, and the data runs from {self}.\nCorrect `splits`.")
+        return self.holding(inside)
+
+    def seconds_between(self, dates: Dates) -> tuple[int, int]:
+        """Return the second at which the first date begins, and that at which the last one ends."""
+        year, month, day = last_day(dates[1])
+        return self._second_of(first_day(dates[0])), self._second_of((year, month, day + 1))
+
+    def __str__(self) -> str:
+        return " to ".join(self.texts([self.start, self.stop - 1]))
 
     @property
     def unit(self) -> str:
@@ -96,10 +135,30 @@ class Timeline:
         """Spell one step, as `texts` does."""
         return self.texts([step])[0]
 
+    def _second_of(self, date: Day) -> int:
+        """Return the second at which a day begins. A day past the end of its month stands for the next month's first."""
+        year, month, day = min(max(date, (0, 1, 1)), (LAST_YEAR, 12, 32))
+        days_in_month = int(self.days_in(np.array(year), np.array(month)))
+        return int(seconds_of(self.calendar, year, month, 1)) + DAY * min(day - 1, days_in_month)
+
     @property
     def _seconds(self) -> int:
         """The length of a step of a day or less."""
         return HOUR * HOURS_IN_STEP.get(self.step, 24)
+
+
+def longer_step(one: TimeStep, other: TimeStep | None) -> TimeStep:
+    """Return the longer of two steps, of which at most the first is shorter than a day."""
+    calendar_steps: tuple[TimeStep, ...] = ("year", "month", "day")
+    return next((step for step in calendar_steps if step in (one, other)), one)
+
+
+def in_calendar(seconds: Integers, own: str, calendar: str, year: int | None = None) -> Integers:
+    """Return the same dates in another calendar, and in `year` if given. A day that it lacks is its month's last."""
+    dates = Timeline("day", own).dates_of(seconds // DAY)
+    years = dates["year"] if year is None else np.full_like(seconds, year)
+    days = np.minimum(dates["day"], Timeline("day", calendar).days_in(years, dates["month"]))
+    return seconds_of(calendar, years, dates["month"], days, seconds % DAY)
 
 
 def seconds_of(calendar: str, year: ArrayLike, month: ArrayLike, day: ArrayLike, of_day: ArrayLike = 0) -> Integers:

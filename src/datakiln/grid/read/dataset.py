@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import published_file, read_manifest
 from datakiln.core.readers import PinnedFile, Reader
-from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE, NORMALIZER_FILE, NORMALIZER_MAPS_FILE, TIME_FIRST
+from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE, NORMALIZER_FILE, NORMALIZER_MAPS_FILE
 from datakiln.grid.normalizer import Fit, read_fit
 from datakiln.grid.read.patches import PatchCutter, SampleShape, Starts, best_labelled
 from datakiln.grid.read.split_files import read_meta, sample_shape, split_files
@@ -69,9 +69,8 @@ class PatchDataset(Reader):
     def _open(self) -> None:
         self._meta = meta = self._files[META_FILE].open(partial(read_meta, without=["label_counts"]))
         self._fit = self._files[NORMALIZER_FILE].open(read_fit)
-        is_time_first = tuple(meta["dimensions"]) == TIME_FIRST
         self._cutter = self._files[CUBE_FILE].open(
-            partial(PatchCutter, shape=sample_shape(meta), is_time_first=is_time_first, holdout=meta["holdout"])
+            partial(PatchCutter, shape=sample_shape(meta), dimensions=meta["dimensions"], holdout=meta["holdout"])
         )
         self._stored_indexes = np.asarray(self._files[INDEX_FILE].open(partial(np.load, mmap_mode="r")))
         vars(self).setdefault("indexes", self._stored_indexes)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.read.cube_file import CubeFile
+from datakiln.grid.cube import CELLS_FIRST, Cube
 
 # So many bytes of samples are cut out at a time, and are still in the processor's cache when their NaNs are replaced.
 CHUNK_BYTES = 1 << 18
@@ -46,11 +46,18 @@ class PatchCutter:
     """Cuts batches of samples out of one cube."""
 
     def __init__(
-        self, cube: Path, shape: SampleShape, *, is_time_first: bool = False, holdout: NDArray[np.bool_] | None = None
+        self,
+        cube: Path,
+        shape: SampleShape,
+        *,
+        dimensions: tuple[str, ...] = CELLS_FIRST,
+        holdout: NDArray[np.bool_] | None = None,
     ) -> None:
         """`holdout` is (latitude, longitude), and marks the cells whose targets no input may hold."""
-        self._file, self.shape, self._is_time_first = CubeFile(cube, is_time_first), shape, is_time_first
+        self._file, self.shape = Cube(cube, dimensions), shape
         self.cube, self._label_steps = self._file.values, shape.label_steps
+        later = sorted(self._label_steps.tolist()) if shape.leads else []
+        self._runs_of_steps = np.array([(0, shape.window), *((step, 1) for step in later)])
         reach = np.array([shape.rows, shape.columns, self._label_steps.max() + 1])
         if self.cube.ndim != 4 or self.cube.dtype != np.float32 or (reach > self.cube.shape[:3]).any():
             raise DataError(
@@ -73,7 +80,7 @@ class PatchCutter:
     def cut(self, starts: Starts, mask: bool = False) -> tuple[NDArray[Any], ...]:
         """Return the inputs with NaN as 0, the labels with NaN kept and, with `mask`, which inputs were observed."""
         shape, targets = self.shape, slice(-self.shape.targets, None)
-        self._prefetch_unless_in_memory(starts)
+        self._file.prefetch(starts, (shape.rows, shape.columns), self._runs_of_steps)
         channels = self.cube.shape[3] - (0 if shape.has_target_history else shape.targets)
         inputs = np.empty((len(starts), shape.rows, shape.columns, shape.window, channels), np.float32)
         labels = np.empty((len(starts), *shape.labels), np.float32)
@@ -93,24 +100,6 @@ class PatchCutter:
             if observed is not None:
                 observed[chunk] = known[..., :channels]
         return (inputs, labels) if observed is None else (inputs, labels, observed)
-
-    def _prefetch_unless_in_memory(self, starts: Starts) -> None:
-        """Judge by two opposite corners of each sample. Asking for pages that are in memory would take too long."""
-        shape, (rows, columns, steps) = self.shape, starts.T
-        last_columns = (columns + (shape.columns - 1)) % self.cube.shape[1]
-        far_corners = (rows + (shape.rows - 1), last_columns, steps + self._label_steps[-1])
-        if self._file.is_in_memory((rows, columns, steps), far_corners):
-            return
-        row_bytes, column_bytes, step_bytes, _ = self.cube.strides
-        # Each cell's run of steps is in one piece on the disk or, with whole maps, each step of the sample is.
-        cells = np.zeros((len(starts), 1, 1), np.int64)
-        if not self._is_time_first:
-            along = (columns[:, None] + np.arange(shape.columns)) % self.cube.shape[1]
-            cells = (rows[:, None] + np.arange(shape.rows))[:, :, None] * row_bytes + along[:, None, :] * column_bytes
-        later = self._label_steps.tolist() if shape.leads else []
-        offsets = (cells + steps[:, None, None] * step_bytes).reshape(-1, 1) + np.array([0, *later]) * step_bytes
-        sizes = np.array([shape.window, *[1] * len(later)]) * step_bytes
-        self._file.prefetch(offsets.ravel(), np.tile(sizes, len(offsets)))
 
 
 class _Windows:

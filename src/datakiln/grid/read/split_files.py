@@ -10,7 +10,8 @@ import numpy as np
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
-from datakiln.grid.format import CELLS_FIRST, SUFFIXES, stem_of
+from datakiln.grid.cube import CELLS_FIRST
+from datakiln.grid.format import SUFFIXES, stem_of
 from datakiln.grid.read.patches import SampleShape
 
 # What holds for a result whose meta lacks these keys, as the earliest ones do.

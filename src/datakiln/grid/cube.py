@@ -1,0 +1,162 @@
+"""The cube, and the files beside it. No other module knows how they lie on the disk.
+
+    cube.npy         the normalized values: float32, in the order `CELLS_FIRST` or `TIME_FIRST`
+    coverage.bits    one bit for each cell and step, so that an index need not read the cube: a layer for each target
+                     says where it has a label, and a last layer says where anything was observed
+    axes.npz         the cube's axes and channels, which the index completes as the split's meta
+"""
+
+import io
+import math
+import mmap
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datakiln.core.disk import require_space, start_writeback, write_at
+from datakiln.grid.format import COVERAGE_FILE, CUBE_FILE
+
+if sys.platform == "linux":
+    import resource
+
+CELLS_FIRST = ("latitude", "longitude", "time", "channel")
+TIME_FIRST = ("time", "latitude", "longitude", "channel")
+"""The order of a cube's dimensions with `patch: whole`, which keeps each map in one piece on the disk."""
+
+TILE_BYTES = 1 << 24
+TILE_STEPS = 512
+"""The most steps in a tile. All latitudes of these are done before later steps, while their blocks are cached."""
+
+REQUEST_BYTES = 128 * 1024
+"""Linux cuts one request to read ahead down to the disk's own limit, which is seldom lower than this."""
+
+
+class Cube:
+    """A cube as a memory map, which stays fast when the cube is too large for the page cache.
+
+    Left to itself, Linux reads megabytes around each page that is touched and not in memory, and waits for each in
+    turn. A patch touches hundreds of short runs far apart, so that reads hundreds of times its size. Here reading ahead
+    is turned off, and `prefetch` asks for all of a batch's pages at once.
+    """
+
+    def __init__(self, path: Path, dimensions: tuple[str, ...] = CELLS_FIRST) -> None:
+        mapped = np.load(path, mmap_mode="r")
+        stored, self._is_time_first = np.asarray(mapped), tuple(dimensions) == TIME_FIRST
+        self.values: NDArray[Any] = np.moveaxis(stored, 0, 2) if self._is_time_first else stored
+        """The cube as (latitude, longitude, time, channel), whatever its order on the disk."""
+        self._map, self._start = mapped.base, mapped.offset % mmap.ALLOCATIONGRANULARITY
+        self._takes_advice = sys.platform == "linux" and stored.flags.c_contiguous
+        if self._takes_advice:
+            self._map.madvise(mmap.MADV_RANDOM)
+
+    def prefetch(self, starts: NDArray[np.int64], size: tuple[int, int], runs: NDArray[np.int64]) -> None:
+        """Set the disk to read some patches, unless they are in memory.
+
+        `starts` is (patch, 3): a row, a column and a step. `size` is a patch's rows and columns, which may cross the
+        seam. `runs` is (run, 2): the first step of each run of steps, counted from the patch's start, and its length.
+        """
+        rows, columns, steps = starts.T
+        longitudes = self.values.shape[1]
+        far_corners = (rows + (size[0] - 1), (columns + (size[1] - 1)) % longitudes, steps + (runs[-1].sum() - 1))
+        # Asking for pages that are in memory would take too long, so two opposite corners of each patch are tried.
+        if self._is_in_memory((rows, columns, steps), far_corners):
+            return
+        row_bytes, column_bytes, step_bytes, _ = self.values.strides
+        # Each cell's run of steps is in one piece on the disk or, with whole maps, each run of maps is.
+        cells = np.zeros((len(starts), 1, 1), np.int64)
+        if not self._is_time_first:
+            along = (columns[:, None] + np.arange(size[1])) % longitudes
+            cells = (rows[:, None] + np.arange(size[0]))[:, :, None] * row_bytes + along[:, None, :] * column_bytes
+        offsets = (cells + steps[:, None, None] * step_bytes).reshape(-1, 1) + runs[:, 0] * step_bytes
+        self._request(offsets.ravel(), np.tile(runs[:, 1] * step_bytes, len(offsets)))
+
+    def _is_in_memory(self, *cells: Any) -> bool:
+        """Touch the values at some (latitude, longitude, time) positions, and return whether none came from disk."""
+        if sys.platform != "linux" or not self._takes_advice:
+            return True
+        faults = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+        for rows, columns, steps in cells:
+            self.values[rows, columns, steps, 0]
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt == faults
+
+    def _request(self, starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
+        """Set the disk to read runs of `sizes` bytes that begin `starts` bytes after the cube's first value."""
+        order = np.argsort(starts)
+        begins = (self._start + starts[order]) // mmap.PAGESIZE * mmap.PAGESIZE
+        ends = np.maximum.accumulate(self._start + starts[order] + sizes[order])
+        is_apart = begins[1:] >= ends[:-1] + mmap.PAGESIZE
+        joined = zip(begins[np.r_[True, is_apart]].tolist(), ends[np.r_[is_apart, True]].tolist(), strict=True)
+        for begin, end in joined:
+            for offset in range(begin, end, REQUEST_BYTES):
+                self._map.madvise(mmap.MADV_WILLNEED, offset, min(REQUEST_BYTES, end - offset))
+
+
+class CubeWriter:
+    """Divides a cube into tiles, and writes each to its place in the cube and its coverage. Threads may share one."""
+
+    def __init__(self, folder: Path, sizes: tuple[int, int, int, int], targets: int, dimensions: tuple[str, ...]) -> None:
+        """`sizes` are those of `CELLS_FIRST`, whatever the order of `dimensions` is."""
+        self._sizes, self._is_time_first = sizes, dimensions == TIME_FIRST
+        self.shape = tuple(sizes[CELLS_FIRST.index(name)] for name in dimensions)
+        self._coverage_shape = _coverage_shape(*sizes[:3], targets)
+        self.size = 4 * math.prod(sizes) + math.prod(self._coverage_shape)
+        require_space(folder, self.size)
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": self.shape})
+        self._start = (folder / CUBE_FILE).write_bytes(header.getvalue())
+        self._cube = os.open(folder / CUBE_FILE, os.O_WRONLY)
+        self._coverage = os.open(folder / COVERAGE_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
+
+    def tiles(self) -> Iterator[tuple[slice, slice]]:
+        """Yield each tile's steps and latitudes, as positions in the cube. A tile has all longitudes."""
+        latitudes, longitudes, steps, channels = self._sizes
+        rows = max(1, TILE_BYTES // (4 * channels * longitudes))
+        length = max(1, rows // latitudes) if self._is_time_first else min(rows, TILE_STEPS, steps)
+        height = rows // length
+        for start in range(0, steps, length):
+            for south in range(0, latitudes, height):
+                yield slice(start, start + length), slice(south, min(south + height, latitudes))
+
+    def write(self, first_step: int, south: int, values: NDArray[np.float32], layers: NDArray[np.bool_]) -> None:
+        """Write a tile. `values` is (channel, step, latitude, longitude), and `layers` is its coverage likewise."""
+        if self._is_time_first:
+            for step, maps in enumerate(values.transpose(1, 2, 3, 0), first_step):
+                self._write_run(maps, (step, south, 0))
+        else:
+            for row, parallel in enumerate(values.transpose(2, 3, 1, 0), south):
+                if values.shape[1] == self.shape[2]:
+                    self._write_run(parallel, (row, 0, 0))
+                    continue
+                for column, series in enumerate(np.ascontiguousarray(parallel)):
+                    write_at(self._cube, series.data, self._offset_of((row, column, first_step)))
+        bits = np.ascontiguousarray(np.packbits(layers, axis=-1).transpose(2, 0, 1, 3))
+        for row, layer in np.ndindex(bits.shape[:2]):
+            offset = np.ravel_multi_index((south + row, layer, first_step, 0), self._coverage_shape)
+            write_at(self._coverage, bits[row, layer].data, int(offset))
+
+    def close(self) -> None:
+        """Close both files."""
+        os.close(self._cube)
+        os.close(self._coverage)
+
+    def _write_run(self, values: NDArray[np.float32], position: tuple[int, int, int]) -> None:
+        write_at(self._cube, np.ascontiguousarray(values).data, self._offset_of(position))
+        start_writeback(self._cube, self._offset_of(position), values.nbytes)
+
+    def _offset_of(self, position: tuple[int, int, int]) -> int:
+        outer, middle, inner = position
+        return self._start + 4 * self.shape[3] * ((outer * self.shape[1] + middle) * self.shape[2] + inner)
+
+
+def read_coverage(folder: Path, latitudes: int, longitudes: int, steps: int, targets: int) -> NDArray[np.uint8]:
+    """Map a cube's coverage, as (latitude, layer, time, 8 longitudes to a byte)."""
+    return np.memmap(folder / COVERAGE_FILE, np.uint8, "r", shape=_coverage_shape(latitudes, longitudes, steps, targets))
+
+
+def _coverage_shape(latitudes: int, longitudes: int, steps: int, targets: int) -> tuple[int, int, int, int]:
+    return latitudes, targets + 1, steps, math.ceil(longitudes / 8)

@@ -1,1 +1,0 @@
-"""The cube stage, which writes one split's normalized array."""

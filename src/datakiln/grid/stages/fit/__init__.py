@@ -1,1 +1,0 @@
-"""The fit stage, which works out the normalizer."""

@@ -1,1 +1,0 @@
-"""When each of a source's records is, and which time step it counts in."""

@@ -1,1 +1,0 @@
-"""The scan stage, which finds the grid of a table's rows."""
