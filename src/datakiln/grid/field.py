@@ -88,6 +88,8 @@ class Field:
     """Whether it is stored with more digits than float32 keeps."""
     is_text: bool = False
     """Whether it holds text, such as a quality flag, which only an expression can use."""
+    is_passed_over: bool = False
+    """Whether it is a channel only if the config names it, as a table's saved row numbers are."""
     is_read_whole: bool = False
     """Whether one year of it costs as much as all, as in a CSV file or in chunks that span over two years."""
     problem: str | None = None

@@ -7,14 +7,12 @@ coordinates and has data below it, and the separator is the one that makes it so
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
-from datakiln.grid.names import PLACES, USUAL_NAMES, missing_coordinate
-from datakiln.grid.tables.columns import find_table_coordinates
-from datakiln.grid.tables.dates import month_number, readings
+from datakiln.grid.names import PLACES, missing_coordinate
 
 MAX_PREAMBLE_BYTES = 16_000_000
 """The header must end within so many bytes. SOCAT's preamble, which lists every cruise, has about 4 MB."""
@@ -29,6 +27,18 @@ _LINES_BELOW_HEADER = 50
 _ROWS_THAT_SHOW_QUOTING = 25_000
 # Only so many lines with a word such as `lat` are tried, since every row of a table without a header may have one.
 _MOST_CANDIDATES = 2000
+
+
+@dataclass(frozen=True)
+class HeaderSigns:
+    """How a header and the rows below it are recognized."""
+
+    words: Sequence[str]
+    """A header holds at least one of these names."""
+    coordinates_in: Callable[[Sequence[str]], dict[str, str]]
+    """Returns the column of each coordinate among some names. It raises if one that was asked for is not there."""
+    is_coordinate: Callable[[str], bool]
+    """Says whether a field could be a coordinate's value."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +61,11 @@ class Header:
     """A backslash, where that marks a quote inside a text, as Spark and R write it. The standard doubles the quote."""
 
 
-def find_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> Header:
-    """Return the header among a file's first `lines`. `chosen` is the `coordinates` setting."""
+def find_header(lines: Sequence[bytes], signs: HeaderSigns) -> Header:
+    """Return the header among a file's first `lines`."""
     if lines and b"\x00" in lines[0]:
         raise DataError(f"it is not UTF-8 text.\n{SAVE_AS_UTF8}")
-    words = [*(name for usual in USUAL_NAMES.values() for name in usual), "yy", "yyyy", "yyyymmdd", *chosen.values()]
-    first_words = (re.split(r"[\s_]", word.strip())[0] for word in words)
+    first_words = (re.split(r"[\s_]", word.strip())[0] for word in signs.words)
     names_a_coordinate = re.compile(rf"(?<![a-z])({'|'.join(map(re.escape, first_words))})(?![a-z])", re.IGNORECASE)
     candidates = 0
     best: Header | None = None
@@ -69,13 +78,13 @@ def find_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> Header:
         if not names_a_coordinate.search(text := _decoded(line)):
             continue
         candidates += 1
-        for header in _headers_in(text, number, chosen):
-            if confirmed := _with_rows(header, lines):
+        for header in _headers_in(text, number, signs):
+            if confirmed := _with_rows(header, lines, signs):
                 best = max(best or confirmed, confirmed, key=_likelihood)
             elif header.separator != BLANKS and not is_comment(text):
                 without_rows = max(without_rows or header, header, key=_likelihood)
     if (found := best or without_rows) is None:
-        raise _no_header(lines, chosen)
+        raise _no_header(lines, signs)
     if any("\ufffd" in name for name in found.names):
         raise DataError(f"its header is not UTF-8 text.\n{SAVE_AS_UTF8}")
     return _with_quoting(found, lines)
@@ -106,21 +115,21 @@ def _decoded(line: bytes) -> str:
     return line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
 
 
-def _headers_in(line: str, number: int, chosen: Mapping[str, str]) -> Iterator[Header]:
+def _headers_in(line: str, number: int, signs: HeaderSigns) -> Iterator[Header]:
     """Yield the line as a header, for each separator with which it names coordinates. It may begin with `#`."""
     quote = "'" if line.startswith("'") else '"'
     for separator in SEPARATORS:
         cells = split_line(re.sub(r"^[#%]+ *(?=[^\W\d])", "", line), separator, quote)
         names = [cell or f"Unnamed: {position}" for position, cell in enumerate(cells)]
         try:
-            coordinates = find_table_coordinates(list(dict.fromkeys(names)), chosen)
+            coordinates = signs.coordinates_in(list(dict.fromkeys(names)))
         except DataError:
             continue
         if len(names) > 1 and coordinates:
             yield Header(separator, quote, names, coordinates, {}, len(names), number + 1)
 
 
-def _with_rows(header: Header, lines: Sequence[bytes]) -> Header | None:
+def _with_rows(header: Header, lines: Sequence[bytes], signs: HeaderSigns) -> Header | None:
     """Return the header with its units and its first row's place, or None if no row of data follows it."""
     units_seen = False
     for number in range(header.data_line, min(header.data_line + _LINES_BELOW_HEADER, len(lines))):
@@ -128,7 +137,7 @@ def _with_rows(header: Header, lines: Sequence[bytes]) -> Header | None:
         if not any(cells) or is_comment(line):
             continue
         row = dict(zip(header.names, cells, strict=False))
-        holds = [_is_coordinate(row.get(name, "")) for name in header.coordinates.values()]
+        holds = [signs.is_coordinate(row.get(name, "")) for name in header.coordinates.values()]
         if any(holds):
             names = header.names
             while len(names) > len(cells) and names[-1].startswith("Unnamed: "):
@@ -156,12 +165,7 @@ def _with_quoting(header: Header, lines: Sequence[bytes]) -> Header:
     return header
 
 
-def _is_coordinate(cell: str) -> bool:
-    """Say whether a field could be a coordinate's value: a number, a date or a month's name."""
-    return bool(re.match(r"\W*\d", cell) or readings(cell) or month_number(cell))
-
-
-def _no_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> DataError:
+def _no_header(lines: Sequence[bytes], signs: HeaderSigns) -> DataError:
     """Return the error for a file in which no line names a coordinate, listing the line that looks most like names."""
     texts = [text for line in lines[:_LINES_TO_LOOK_FURTHER] if not is_comment(text := _decoded(line))]
     rows = [split_line(text, separator) for text in texts for separator in SEPARATORS[:-1]]
@@ -171,7 +175,7 @@ def _no_header(lines: Sequence[bytes], chosen: Mapping[str, str]) -> DataError:
             f"no header was found in its first {size_text(MAX_PREAMBLE_BYTES)}.\n"
             "Name the columns in a row above the data, such as `time,latitude,longitude,sst`."
         )
-    find_table_coordinates(likeliest, chosen)  # It raises if `coordinates` names a column that is not there.
+    signs.coordinates_in(likeliest)  # It raises if `coordinates` names a column that is not there.
     return DataError(
         f"{missing_coordinate('latitude', likeliest)} If it is a series, set `coordinates: {{time: ...}}`."
     )

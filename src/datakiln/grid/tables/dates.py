@@ -9,9 +9,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from datakiln.core.errors import DataError
 
 Date = tuple[int, int, int]
@@ -32,16 +29,6 @@ _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)?")
 # Other centuries are left out, since the seconds since 1970 also have ten digits.
 _COMPACT_WITH_CLOCK = re.compile(r"^((?:19|20)\d{6})[ _]?((?:\d\d){1,3})$")
 _DECIMAL_YEAR = re.compile(r"\d{4}[.,]\d+")
-_ISO_ZONE = r"(:\d\d|\.\d+) ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
-
-
-def iso_timestamps(texts: pa.Array) -> pa.Array | None:
-    """Return the local timestamps if Arrow reads every text as ISO 8601, as it does for most files; else None."""
-    with suppress(pa.ArrowInvalid):
-        return texts.cast(pa.timestamp("us"))
-    with suppress(pa.ArrowInvalid):
-        return pc.replace_substring_regex(texts, _ISO_ZONE, r"\1").cast(pa.timestamp("us"))
-    return None
 
 
 def month_number(text: str) -> int | None:

@@ -1,205 +1,319 @@
-"""A feather, Parquet or text table as a `SourceFile`: a series, scattered points, or maps with or without time."""
+"""The `FieldFormat` of feather, Parquet and text tables: a series, scattered points, or maps with or without time."""
 
+import os
+import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import xxhash
 
-from datakiln.core.disk import require_space
-from datakiln.core.errors import DataError, warn
-from datakiln.core.sources import Source
+from datakiln.core.errors import DataError, prefixed, warn
+from datakiln.core.sources import FileState
+from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
-from datakiln.grid.sources.contents import (
-    FileContents,
-    Places,
-    RecordTimes,
-    RectilinearGrid,
-    ScatteredPoints,
-    Variable,
-    VariableGroup,
-)
+from datakiln.grid.field import Field, FieldReader, PointBatch, ReadOptions, RecordTimes, StoredMap
+from datakiln.grid.formats.arrow import STORED_TABLES, FeatherTable, thread_count
+from datakiln.grid.formats.csv_header import split_line
+from datakiln.grid.formats.csv_rows import TextFindings, TextLayout, find_text_layout, parse_text
 from datakiln.grid.formats.detection import format_of
-from datakiln.grid.names import PLACES, plain_name, without_unit
-from datakiln.grid.sources.source_file import Layer, PointBatch, ReadOptions, SourceFile, StoredMap
-from datakiln.grid.tables.columns import ConversionNotes
-from datakiln.grid.tables.convert import convert_file
-from datakiln.grid.tables.layout import LocatedRows, TableLayout, find_layout, located_rows, no_rows
-from datakiln.grid.tables.maps import ColumnLayer, RecordMaps, is_observed
-from datakiln.grid.tables.numbers import as_strings, is_text
-from datakiln.grid.tables.table import TableFile
-from datakiln.grid.tables.times import TimeReader
+from datakiln.grid.grid import Grid, Points
+from datakiln.grid.names import PLACES, missing_coordinate, plain_name, unit_in, without_unit
+from datakiln.grid.tables.columns import (
+    LEVEL_NAMES,
+    TIME_NAMES,
+    Table,
+    coordinate_columns,
+    header_signs,
+    no_numbers,
+    not_a_number,
+    with_clock,
+)
+from datakiln.grid.tables.layout import Coordinates, MapLayout, find_layout, no_rows
+from datakiln.grid.tables.maps import TableMaps
+from datakiln.grid.tables.times import TimeColumns, find_time_columns
 from datakiln.grid.timeline import DAY, Integers, Timeline
+
+PARSES_KEPT = 2
+"""The cache keeps so many parses of one text, since two sources may read different columns of it."""
+
+_NUMBER_WITH_SUFFIX = re.compile(r"\s*[-+<>]?\d+([.,]\d+)?\s*[^\d\s/:.-]")
+
+
+@dataclass(frozen=True, eq=False)
+class TableLocation:
+    """All that reading needs to know of a table. Its fields share one."""
+
+    columns: dict[str, str]
+    """The column of each field, by the field's name."""
+    coordinates: Coordinates
+    layout: MapLayout | None
+    """None for scattered points."""
+    text: TextLayout | None
+    """How to parse the file, if it is text."""
+
+
+def describe(path: Path, options: ReadOptions, cache: Path | None) -> tuple[Field, ...]:
+    """Return a field for each column that is no coordinate. Text is parsed, and the result is left in `cache`."""
+    stored_table = STORED_TABLES.get(format_of(path).name)
+    if stored_table:
+        return _fields_of(Table(path, stored_table(path)), options, None, TextFindings())
+    wanted = {*TIME_NAMES, *LEVEL_NAMES, *map(plain_name, options.wanted or ())}
+    signs = header_signs(options.coordinates)
+    text = find_text_layout(path, signs, lambda name: options.wanted is None or plain_name(name) in wanted)
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".parsing-", dir=cache) as folder:
+        parsed, state = Path(folder, "table.arrow"), _state_name(path)
+        text, findings = parse_text(path, text, parsed)
+        fields = _fields_of(Table(path, FeatherTable(parsed)), options, text, findings)
+        if cache:
+            _remove_outdated(cache, state)
+            parsed.replace(cache / _cache_name(state, text))
+    return fields if cache else tuple(replace(field, is_read_whole=True) for field in fields)
 
 
 @contextmanager
-def open_table_file(path: Path, options: ReadOptions, scratch: Path | None = None) -> Iterator[SourceFile]:
-    """Open a table. One that is not an Arrow file is first converted, whole, in a temporary folder below `scratch`."""
-    with tempfile.TemporaryDirectory(prefix="table-", dir=scratch) as folder:
-        yield TableSource(path, options, Path(folder))
-
-
-class TableSource:
-    """An open table, with the methods of `SourceFile`. Its temporary files go into `folder`."""
-
-    def __init__(self, path: Path, options: ReadOptions, folder: Path) -> None:
-        self._path, self._options, self._folder = path, options, folder
-        self._file = self._open(ConversionNotes())
-        columns = self._file.columns
-        self._times = TimeReader.of(self._file)
-        if options.points or self._times is None or columns.coordinates.keys() & set(PLACES):
-            columns.require_places()
-        self._expected: dict[ColumnLayer, range] = {}
-        self._maps: RecordMaps | None = None
-
-    @cached_property
-    def contents(self) -> FileContents:
-        places: Places = None
-        levels: dict[str, Any] = {}
-        if self._options.points:
-            places, stamps = self._survey_points()
+def open_fields(
+    path: Path, options: ReadOptions, wanted: Mapping[Field, range], scratch: Path, cache: Path | None
+) -> Iterator[FieldReader]:
+    """Open a table to read those records of those fields. Text is parsed again only if `cache` no longer has it."""
+    location: TableLocation = next(iter(wanted)).location
+    with ExitStack() as stack:
+        if location.text is None:
+            stored = STORED_TABLES[format_of(path).name](path)
         else:
-            layout = self._layout
-            stamps, levels = layout.stamps, {without_unit(n): tuple(v.tolist()) for n, v in layout.levels.items()}
-            if "latitude" in self._file.columns.coordinates:
-                places = RectilinearGrid(
-                    tuple(layout.latitude.values.tolist()), tuple(layout.longitude.values.tolist())
-                )
-        columns = self._file.columns
-        variables = []
-        for variable, name in self._variables.items():
-            fault = None if name in columns.texts else columns.notes.faults.get(name)
-            problem = f"{self._path}{fault}" if fault else None
-            variables.append(Variable(variable, columns.unit(name), "", levels, name in columns.texts, problem))
-        used = {role: name for role, name in columns.coordinates.items() if role in PLACES}
-        used |= self._times.dates if self._times else {}
-        return FileContents((VariableGroup(tuple(variables), places, self._record_times(stamps)),), used)
+            parsed = cache and cache / _cache_name(_state_name(path), location.text)
+            if not (parsed and parsed.exists()):
+                parsed = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)), "table.arrow")
+                parse_text(path, location.text, parsed)
+            stored = FeatherTable(parsed)
+        table, maps = Table(path, stored), None
+        spans = list(filter(None, wanted.values()))
+        if location.layout and spans:
+            records = range(min(span.start for span in spans), max(span.stop for span in spans))
+            columns = {field: location.columns[field.name] for field in wanted}
+            maps = TableMaps(table, location.coordinates, location.layout, columns, records, options.row_step, scratch)
+            stack.enter_context(maps)
+        yield _TableReader(table, location, maps)
 
-    def expect(self, records: Mapping[Layer, range]) -> None:
-        self._expected = {self._column_layer(layer): span for layer, span in records.items() if span}
 
-    def read(self, layer: Layer, record: int) -> StoredMap:
-        wanted = self._column_layer(layer)
-        if self._maps is None or wanted not in self._maps.layers or record not in self._maps.records:
-            if record not in self._expected.get(wanted, ()):
-                self._expected[wanted] = range(len(self._layout.stamps))
-            self._prepare([name for name, _ in self._expected])
-            self._maps = RecordMaps(self._file, self._times, self._layout, self._expected, self._folder / "bands.arrow")
-        values = self._maps.read(wanted, record)
-        unpacked_type = np.float32 if values.dtype == np.float32 else np.float64
-        return StoredMap(values, is_observed(values), unpacked_type=unpacked_type)
+@dataclass(frozen=True)
+class _TableReader:
+    """An open table, with the methods of `FieldReader`."""
 
-    def cell_corners(self, variable: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        raise TypeError("a table is never on a curvilinear grid")
+    table: Table
+    location: TableLocation
+    maps: TableMaps | None
 
-    def point_batches(self, layers: Sequence[Layer]) -> Iterator[PointBatch]:
-        names = {layer: self._variables[layer.variable] for layer in layers}
-        self._prepare(list(names.values()))
-        texts, left_out = self._file.columns.texts, 0
-        for located in located_rows(self._file, self._times, list(names.values())):
-            rows, kept = located.rows, _on_earth(located)
-            left_out += int((~kept).sum())
+    def read(self, field: Field, record: int) -> StoredMap:
+        assert self.maps is not None
+        return self.maps.read(field, record)
+
+    def point_batches(self, fields: Sequence[Field]) -> Iterator[PointBatch]:
+        coordinates, left_out = self.location.coordinates, 0
+        names = {field: self.location.columns[field.name] for field in fields}
+        for rows in self.table.rows([*coordinates.names, *names.values()]):
+            latitude, longitude, seconds, chosen = coordinates.locate(rows, are_points=True)
+            left_out += len(rows) - len(seconds)
             yield PointBatch(
-                located.latitude[kept].astype(np.float64),
-                located.longitude[kept].astype(np.float64),
-                located.seconds[kept] if self._times else None,
-                {
-                    layer: (as_strings(rows.batch[name]) if name in texts else rows.numbers(name))[kept]
-                    for layer, name in names.items()
-                },
+                np.asarray(latitude, np.float64),
+                np.asarray(longitude, np.float64),
+                seconds if coordinates.times else None,
+                {field: rows.values(name, field.is_text)[chosen] for field, name in names.items()},
             )
         if left_out:
-            warn(f"{self._path.name} has {counted(left_out, 'row')} without a place on Earth or a time, left out.")
+            warn(f"{self.table.path.name} has {counted(left_out, 'row')} without a place on Earth or a time, left out.")
 
-    def outside_valid_range(self) -> Mapping[str, tuple[int, float, float]]:
+    def cell_corners(self, field: Field) -> NoReturn:
+        raise TypeError("a table's grid is along latitudes and longitudes")
+
+    axis_angles = cell_corners
+
+    def take_outside_valid_range(self) -> Mapping[tuple[str, float, float], int]:
         return {}
 
-    def _open(self, notes: ConversionNotes) -> TableFile:
-        arrow = self._path
-        if format_of(self._path) != "arrow":
-            arrow = self._folder / "table.arrow"
-            require_space(self._folder, self._path.stat().st_size // 2)
-            convert_file(self._path, self._options.coordinates, notes, arrow)
-        return TableFile(Source(self._path, self._path.name), arrow, notes, self._options.coordinates)
 
-    def _prepare(self, names: Sequence[str]) -> None:
-        """Raise if one of these columns has a slip, and convert again if one turned to text only far down the file."""
-        columns = self._file.columns
-        for name in names:
-            if name not in columns.texts:
-                columns.check(name)
-        if any(name in columns.texts and not is_text(columns.schema.field(name).type) for name in names):
-            self._file = self._open(ConversionNotes(texts=list(columns.texts)))
+def _state_name(path: Path) -> str:
+    """Return a hash of where the file lies, and one of its state."""
+    parts = (os.fsencode(path.resolve()), repr(FileState.of("", path.stat())).encode())
+    return "text-" + "-".join(map(xxhash.xxh3_64_hexdigest, parts))
 
-    @cached_property
-    def _layout(self) -> TableLayout:
-        return find_layout(self._file, self._times)
 
-    @cached_property
-    def _variables(self) -> dict[str, str]:
-        """The column of each variable. A variable goes by its name without the unit, unless that tells two apart."""
-        columns = self._file.columns
-        coordinates = [
-            *(columns.clock.values() if self._times else ()),
-            *(() if self._options.points else self._layout.levels),
-        ]
-        flags = [each.name for each in columns.schema if each.type == pa.bool_()]
-        usable = {*columns.numeric, *columns.texts, *flags} - set(coordinates)
-        spellings = Counter(map(plain_name, usable))
-        return {
-            (spellings[plain_name(name)] == 1 and without_unit(name)) or name.strip(): name
-            for name in columns.names
-            if name in usable
-        }
+def _cache_name(state: str, text: TextLayout) -> str:
+    return f"{state}-{xxhash.xxh3_64_hexdigest(ascii(text).encode())}.arrow"
 
-    def _column_layer(self, layer: Layer) -> ColumnLayer:
-        positions, level = dict(layer.positions), 0
-        for name, values in self._layout.levels.items():
-            level = level * len(values) + positions[without_unit(name)]
-        return self._variables[layer.variable], level
 
-    def _record_times(self, stamps: Integers) -> RecordTimes | None:
-        if self._times is None:
-            return None
-        if self._times.is_dated:
-            return RecordTimes(len(stamps), tuple(stamps.tolist()), precision=self._times.precision)
-        cycle = Timeline("day").dates_of(stamps // DAY)["month" if self._times.precision == "month" else "day_of_year"]
-        problem = (
-            f"{self._path} has months and no years.\n"
-            "Set `time: climatology`, or name the column of years with `coordinates: {year: ...}`."
+def _remove_outdated(cache: Path, state: str) -> None:
+    """Remove the parses of a file's earlier states, and make room for one more of this state."""
+    with suppress(FileNotFoundError):  # Another run may be at the same work.
+        parses = sorted(cache.glob(f"{state.rpartition('-')[0]}-*"), key=os.path.getmtime, reverse=True)
+        for age, parse in enumerate(parses, 1):
+            if age >= PARSES_KEPT or not parse.name.startswith(state):
+                parse.unlink()
+
+
+def _fields_of(
+    table: Table, options: ReadOptions, text: TextLayout | None, findings: TextFindings
+) -> tuple[Field, ...]:
+    """Find a table's coordinates and layout, and return its fields."""
+    names = text.header.names if text else list(filter(None, table.stored.schema.names))
+    slips = {
+        name: f"{table.path}, data row {row + 1:,}: {not_a_number(name, word)}"
+        for name, (row, word) in findings.first_words.items()
+    }
+    with prefixed(table.path):
+        named = coordinate_columns(names, options.coordinates)
+    roles = with_clock(table, names, named, options.coordinates)
+    _raise_slips(slips, named.values())
+    times = find_time_columns(table, names, roles, options)
+    clock = [name for name in (times.clock.values() if times else ()) if not findings.holds_text(name)]
+    _raise_slips(slips, clock)
+    places = {role: roles[role] for role in PLACES if role in roles}
+    for role in PLACES:
+        if role not in places and (places or times is None or options.points or options.row_step):
+            raise DataError(f"{table.path}: {missing_coordinate(role, names)}")
+    coordinates = Coordinates(places, times)
+
+    # Under `row_step`, an hour that is not needed for the step is a variable like any other.
+    taken = {*named.values(), *coordinates.names, *(times.all_names if times and not options.row_step else ())}
+    others = [name for name in (text.names if text else names) if name not in taken]
+    place: Grid | Points | None
+    if options.points:
+        place, stamps = _survey_points(table, coordinates)
+        layout, record_rows = None, np.ones(1, np.int64)
+    else:
+        depths = [name for name in others if plain_name(name) in LEVEL_NAMES and not options.row_step]
+        depths = [name for name in depths if name not in slips and table.holds_numbers(name)]
+        layout, record_rows = find_layout(table, coordinates, depths, options)
+        place, stamps = Grid.of(layout.latitude, layout.longitude) if places else None, layout.stamps
+        others = [name for name in others if name not in layout.levels]
+    if text and findings.unended_rows:
+        _check_is_whole(table, text, findings.unended_rows, record_rows)
+
+    unparsed = [name for name in names if text and name not in text.names]
+    if set(map(plain_name, options.wanted or ())) <= set(map(plain_name, others)):
+        unparsed = []  # They are listed only so that a name can be proposed for one that is misspelt.
+    columns = _field_names([name for name in names if name in others or name in unparsed], options)
+    shared = Field(
+        "",
+        place,
+        _record_times(table, times, stamps) if times else None,
+        TableLocation(columns, coordinates, layout, text),
+        levels={without_unit(name): tuple(values.tolist()) for name, values in layout.levels.items()} if layout else {},
+        is_read_whole=layout is None or _has_years_in_a_part(layout),
+    )
+    fields = []
+    for field_name, name in columns.items():
+        units = (text.header.units.get(name, "").strip() if text else "") or unit_in(name)
+        field = replace(shared, name=field_name, units=units)
+        fields.append(field if name in unparsed else _with_kind(field, table, name, options, findings, slips.get(name)))
+    return tuple(fields)
+
+
+def _raise_slips(slips: Mapping[str, str], names: Iterable[str]) -> None:
+    for name in names:
+        if name in slips:
+            raise DataError(slips[name])
+
+
+def _field_names(names: Sequence[str], options: ReadOptions) -> dict[str, str]:
+    """Return the column of each field. A field goes by its name without the unit, unless that tells two apart."""
+    spellings = Counter(map(plain_name, names))
+    return {(spellings[plain_name(name)] == 1 and without_unit(name)) or name.strip(): name for name in names}
+
+
+def _with_kind(
+    field: Field, table: Table, name: str, options: ReadOptions, findings: TextFindings, slip: str | None
+) -> Field:
+    """Return the field with what its column's values show: numbers, text, or something that is no channel."""
+    kind = table.type_of(name)
+    if findings.holds_text(name) or (kind == pa.string() and not slip and not table.holds_numbers(name)):
+        _, word = findings.first_words.get(name, (0, ""))
+        looks_like_numbers = findings.numbers[name] or _NUMBER_WITH_SUFFIX.match(word)
+        if options.row_step and options.wanted is None and looks_like_numbers and plain_name(name) not in TIME_NAMES:
+            warn(f"`{name}` in {table.path.name} is mostly text, such as {word!r:.80}, so it is no channel.")
+        return replace(field, is_text=True)
+    if kind in (pa.bool_(), pa.null()):
+        return replace(field, is_passed_over=kind == pa.null() or options.row_step is not None)
+    if not (slip or table.holds_numbers(name)):
+        return replace(field, is_passed_over=True, problem=no_numbers(table, name))
+    is_double = kind != pa.float32() and not (pa.types.is_primitive(kind) and kind.bit_width <= 16)
+    return replace(field, is_double=is_double, is_passed_over=table.holds_row_numbers(name), problem=slip)
+
+
+def _record_times(table: Table, times: TimeColumns, stamps: Integers) -> RecordTimes:
+    if times.dates.keys() & {"time", "year"}:
+        return RecordTimes(len(stamps), stamps, precision=times.precision)
+    cycle = Timeline("day").dates_of(stamps // DAY)["month" if times.precision == "month" else "day_of_year"]
+    problem = (
+        f"{table.path} has months and no years.\n"
+        "Set `time: climatology`, or name the column of years with `coordinates: {year: ...}`."
+    )
+    return RecordTimes(len(stamps), stamps[:0], precision=times.precision, problem=problem, cycle=tuple(cycle.tolist()))
+
+
+def _has_years_in_a_part(layout: MapLayout) -> bool:
+    """Return whether a job for each year would decode the file more than twice over."""
+    spans = layout.spans[layout.spans[:, 1] > layout.spans[:, 0]]
+    years = Timeline("year").steps_at(layout.stamps)
+    return layout.by_row or bool(np.mean(years[spans[:, 1] - 1] - years[spans[:, 0]]) > 1)
+
+
+def _check_is_whole(table: Table, text: TextLayout, last_lines: Sequence[str], record_rows: Integers) -> None:
+    """Refuse text whose last line has no end, if it stops in a map or in a number. Many sound files have none either."""
+
+    def falls_short(sizes: Sequence[int] | Integers) -> bool:
+        """Return whether the last size lies further below all others than those differ."""
+        return len(sizes) > 1 and bool(sizes[-1] < min(sizes[:-1]) - np.ptp(sizes[:-1]))
+
+    # Rows that run through all times for one cell after another leave the later maps one row short.
+    lacks_rows = falls_short(record_rows) or np.diff(record_rows)[np.diff(record_rows) != 0].tolist() == [-1]
+    last_fields = [cell for line in last_lines for cell in split_line(line, text.header.separator)[-1:]]
+    numbers = [re.fullmatch(r"[-+]?\d*[.,]?(\d*)", cell) if cell else None for cell in last_fields]
+    decimals = [len(number[1]) for number in numbers if number]
+    lacks_digits = len(decimals) > 50 and numbers[-1] is not None and falls_short(decimals)
+    if lacks_rows or lacks_digits:
+        raise DataError(
+            f"{table.path} seems cut short: its last line, {last_lines[-1]!r:.100}, has no end, and its last "
+            f"{'map has fewer rows' if lacks_rows else 'number has fewer digits'} than the others.\n"
+            "Download or copy it again. If it is whole, end that line."
         )
-        return RecordTimes(
-            len(stamps), (), precision=self._times.precision, problem=problem, cycle=tuple(cycle.tolist())
+
+
+def _survey_points(table: Table, coordinates: Coordinates) -> tuple[Points, Integers]:
+    """Return the number and the extent of the points, and the first and the last moment of each day."""
+
+    def ends_of_days(seconds: Integers) -> Integers:
+        ascending = np.sort(seconds)
+        is_new_day = np.diff(ascending // DAY, prepend=-1, append=-1) != 0
+        return np.unique(ascending[is_new_day[1:] | is_new_day[:-1]])
+
+    count, extremes, stamps, past_the_poles = 0, [], np.empty(0, np.int64), set[float]()
+    batches = table.rows(coordinates.names)
+    located = ordered_map(lambda rows: (rows, coordinates.locate(rows, are_points=True)), batches, thread_count())
+    for rows, (latitude, longitude, seconds, _) in located:
+        if len(seconds):
+            count += len(seconds)
+            extremes += [(latitude.min(), longitude.min()), (latitude.max(), longitude.max())]
+            stamps = ends_of_days(np.concatenate([stamps, ends_of_days(seconds)]))
+        if len(seconds) < len(rows):
+            north, east = (np.abs(rows.numbers(coordinates.places[role])) for role in PLACES)
+            past_the_poles.update(np.unique(north[(north > 90) & (north <= 360) & (east <= 90)])[:3].tolist())
+    if not any(table.rows(coordinates.names[:1])):
+        raise no_rows(table)
+    # One or two latitudes such as 99.99 mark a missing place. More of them are longitudes.
+    if not count or len(past_the_poles) > 2:
+        problem = "latitudes beyond the poles" if count else "no row with a time and a place on Earth"
+        raise DataError(
+            f"{table.path} has {problem}.\n"
+            "Give latitudes and longitudes in degrees, or set `coordinates` if they are swapped."
         )
-
-    def _survey_points(self) -> tuple[ScatteredPoints, Integers]:
-        """Return the number and the extent of the points, and the first and the last moment of each day."""
-        count, low, high = 0, np.full(2, np.inf), np.full(2, -np.inf)
-        stamps = np.empty(0, np.int64)
-        for located in located_rows(self._file, self._times, []):
-            if (kept := _on_earth(located)).any():
-                places = np.stack([located.latitude[kept], located.longitude[kept]])
-                count, low, high = count + int(kept.sum()), np.fmin(low, places.min(1)), np.fmax(high, places.max(1))
-                stamps = np.union1d(stamps, located.seconds[kept])
-                days = stamps // DAY
-                stamps = stamps[(np.diff(days, prepend=-1) != 0) | (np.diff(days, append=-1) != 0)]
-        if not count:
-            if not any(self._file.all_rows(self._file.columns.names[:1])):
-                raise no_rows(self._file)
-            raise DataError(
-                f"{self._path} has no row with a time and a place on Earth.\n"
-                "Give latitudes and longitudes in degrees, or set `coordinates` if they are swapped."
-            )
-        latitudes, longitudes = zip(low.tolist(), high.tolist(), strict=True)
-        return ScatteredPoints(count, latitudes, longitudes), stamps
-
-
-def _on_earth(located: LocatedRows) -> NDArray[np.bool_]:
-    """Return which rows have a time and a real place. A longitude of -999 must not be wrapped into one."""
-    return np.asarray(located.complete & (np.abs(located.latitude) <= 90) & (np.abs(located.longitude) <= 720))
+    latitudes, longitudes = zip(np.min(extremes, 0).tolist(), np.max(extremes, 0).tolist(), strict=True)
+    return Points(count, latitudes, longitudes), stamps

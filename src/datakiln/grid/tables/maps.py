@@ -1,171 +1,262 @@
-"""Turning a table's rows, in whatever order they come, into one map for each record, in bounded memory.
+"""Turning a table's rows into one map for each record, in bounded memory.
 
-The rows of the wanted records are first copied to a temporary Arrow file, sorted into bands of consecutive records.
-Reading a record then places the rows of its band alone.
+Maps are filled for a band of consecutive records at a time. Rows in the order of time go straight from the file into
+their band. Rows in any other order are first sorted into their bands in a temporary file.
 """
 
+import math
+import pickle
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.align.axes import Axis
-from datakiln.grid.tables.layout import LocatedRows, TableLayout, located_rows
-from datakiln.grid.tables.numbers import as_floats, as_integers, as_strings, as_text, from_numpy
-from datakiln.grid.tables.table import TableFile
-from datakiln.grid.tables.times import TimeReader
-from datakiln.grid.timeline import moment_text
+from datakiln.core.wording import counted
+from datakiln.grid.field import Field, StoredMap
+from datakiln.grid.format import TimeStep
+from datakiln.grid.tables.columns import Rows, Table
+from datakiln.grid.tables.layout import Coordinates, MapLayout, nearest
+from datakiln.grid.timeline import Integers, Timeline, moment_text
 
 BAND_BYTES = 1 << 25
-"""The maps of all layers of one band take about so much memory, unless a single record takes more."""
+"""The maps of one band take about so much memory, unless a single record takes more."""
 SORT_BYTES = 1 << 24
 """So many bytes of rows are gathered before they are sorted and written, which keeps the pieces of a band large."""
 
-ColumnLayer = tuple[str, int]
-"""A column, and a position among all combinations of the table's levels."""
+
+class _Piece(NamedTuple):
+    """Some rows, on their way into maps."""
+
+    keys: Integers
+    """Each row's position in the flattened (record, level, convention, latitude, longitude) maps of all records."""
+    values: list[NDArray[Any]]
+    """An array for each column that is read."""
+
+    def at(self, rows: Any) -> "_Piece":
+        return _Piece(self.keys[rows], [values[rows] for values in self.values])
 
 
-class RecordMaps:
-    """The maps of some layers over a range of records. Making it reads the table once, and writes the file `spill`."""
+class TableMaps(ExitStack):
+    """The maps of some fields over a range of records. It must be closed, which removes its temporary file."""
 
     def __init__(
         self,
-        file: TableFile,
-        times: TimeReader | None,
-        layout: TableLayout,
-        wanted: Mapping[ColumnLayer, range],
-        spill: Path,
+        table: Table,
+        coordinates: Coordinates,
+        layout: MapLayout,
+        columns: Mapping[Field, str],
+        records: range,
+        row_step: TimeStep | None,
+        scratch: Path,
     ) -> None:
-        self._file, self._times, self._layout, self._spill = file, times, layout, spill
-        self.layers = set(wanted)
-        self.records = range(min(each.start for each in wanted.values()), max(each.stop for each in wanted.values()))
-        self._names = sorted({name for name, _ in wanted})
-        # A meridian that is given in both conventions may have two rows. Those that were wrapped get a second map.
-        self._shape = (2 if layout.longitude.wraps else 1, len(layout.latitude), len(layout.longitude))
-        self._cells = int(np.prod(self._shape))
-        self._band_records = max(1, min(len(self.records), BAND_BYTES // (8 * self._cells * len(wanted))))
-        self._pieces: dict[int, list[int]] = defaultdict(list)
-        """For each band, the numbers of its batches in `spill`."""
-        self._placed: dict[ColumnLayer, tuple[int, NDArray[Any]]] = {}
-        """For each layer, the band that was last read and its maps."""
-        self._write_bands()
+        super().__init__()
+        self._table, self._coordinates, self._layout, self._row_step = table, coordinates, layout, row_step
+        self._records = records
+        self._is_text = {name: field.is_text for field, name in columns.items()}
+        levels = {field: self._level_of(field) for field in columns}
+        self._levels = sorted(set(levels.values()))
+        self._places = {
+            field: (list(self._is_text).index(name), self._levels.index(levels[field]))
+            for field, name in columns.items()
+        }
+        # A meridian that is given in both conventions may have two rows. Those that were turned get a second map.
+        self._shape = (len(self._levels), 2 if layout.wraps else 1, len(layout.latitude), len(layout.longitude))
+        self._band_records = max(1, min(len(records), BAND_BYTES // (8 * math.prod(self._shape) * len(self._is_text))))
+        self._band_size = self._band_records * math.prod(self._shape)
+        self._band, self._maps = -1, list[NDArray[Any]]()
+        self._ahead: Iterator[tuple[int, _Piece]] | None = None
+        """The pieces of the bands after the one that is placed, in their order. `_next` comes before them."""
+        self._next: tuple[int, _Piece] | None = None
+        self._spilled: dict[int, list[int]] = defaultdict(list)
+        """For each band, the bytes of `_spill` at which its pieces begin."""
+        self._spill = None
+        if not layout.is_ordered and self._band_records < len(records):
+            self._spill = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+            for band, piece in self._by_band(_joined(self._pieces(records))):
+                self._spilled[band].append(self._spill.tell())
+                pickle.dump(piece, self._spill, protocol=5)
 
-    def read(self, layer: ColumnLayer, record: int) -> NDArray[Any]:
-        """Return one (latitude, longitude) map, with NaN, or "" in text, where the table has no value."""
-        band, position = divmod(record - self.records.start, self._band_records)
-        if layer not in self._placed or self._placed[layer][0] != band:
-            self._placed.pop(layer, None)
-            self._placed[layer] = band, self._place_band(layer, band)
-        maps: NDArray[Any] = self._placed[layer][1][position]
-        if maps.dtype == object:
-            maps = maps.astype(str)
-        if len(maps) == 1:
-            return np.asarray(maps[0])
-        first, second = is_observed(maps[0]), is_observed(maps[1])
-        if (differing := first & second & (maps[0] != maps[1])).any():
-            raise self._repeated(record, int(np.argmax(differing)), "Give each meridian in one convention only.")
-        return np.asarray(np.where(first, maps[0], maps[1]))
+    def read(self, field: Field, record: int) -> StoredMap:
+        """Return one (latitude, longitude) map. A cell without a row is not observed."""
+        if record not in self._records:
+            raise IndexError(f"the record {record} is not among those that {self._table.path} was opened for")
+        band, position = divmod(record - self._records.start, self._band_records)
+        if band != self._band:
+            self._place(band)
+        column, level = self._places[field]
+        maps = self._maps[column][position, level]
+        first, *turned = map(StoredMap.of, maps.astype(str) if field.is_text else maps)
+        for second in turned:
+            agree = first.values == second.values if field.is_text else np.isclose(maps[0], maps[1], rtol=1e-6, atol=0)
+            for cell in np.flatnonzero(first.observed & second.observed & ~agree):
+                raise DataError(
+                    f"{self._table.path} holds 2 rows for {self._cell_text(record, cell)}, whose longitudes are one "
+                    f"meridian, and whose `{field.name}` differs.\nGive each meridian in one convention only."
+                )
+            first = StoredMap.of(np.where(first.observed, first.values, second.values))
+        return first
 
-    def _write_bands(self) -> None:
-        batches = self._keyed_batches()
-        waiting, written = [next(batches)], 0
-        with pa.OSFile(bytes(self._spill), "wb") as sink, pa.ipc.new_file(sink, waiting[0].schema) as writer:
-            while waiting:
-                while sum(each.nbytes for each in waiting) < SORT_BYTES and (batch := next(batches, None)) is not None:
-                    waiting.append(batch)
-                for band, piece in self._by_band(pa.concat_batches(waiting)):
-                    writer.write_batch(piece)
-                    self._pieces[band].append(written)
-                    written += 1
-                waiting = [] if (batch := next(batches, None)) is None else [batch]
+    def _level_of(self, field: Field) -> int:
+        """Return a field's position among all combinations of the table's levels."""
+        positions = [field.positions.get(dimension, 0) for dimension in field.levels]
+        return int(np.ravel_multi_index(positions, list(map(len, self._layout.levels.values())))) if positions else 0
 
-    def _by_band(self, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-        bands = as_integers(batch["key"]) // (self._band_records * self._cells)
-        if (np.diff(bands) < 0).any():
-            order = np.argsort(bands, kind="stable")
-            batch, bands = batch.take(from_numpy(order)), bands[order]
-        for band, start, count in zip(*np.unique(bands, return_index=True, return_counts=True), strict=True):
-            yield int(band), batch.slice(start, count)
+    def _place(self, band: int) -> None:
+        """Fill the maps of a band, or raise if a cell has two rows."""
+        self._maps, rows = [], 0
+        has_row = np.zeros(self._band_size, bool)
+        for keys, columns in self._pieces_of(band):
+            self._maps = self._maps or [_blank(self._band_size, values.dtype) for values in columns]
+            rows += len(keys)
+            cells: Any = keys - band * self._band_size
+            if cells[-1] - cells[0] == len(cells) - 1 and (cells[1:] > cells[:-1]).all():
+                cells = slice(cells[0], cells[-1] + 1)
+            has_row[cells] = True
+            for maps, values in zip(self._maps, columns, strict=True):
+                maps[cells] = values
+        if np.count_nonzero(has_row) < rows:
+            raise self._repeated_rows(band)
+        kinds = (np.dtype(str if is_text else np.float32) for is_text in self._is_text.values())
+        flat = self._maps or [_blank(self._band_size, kind) for kind in kinds]
+        self._band, self._maps = band, [maps.reshape(-1, *self._shape) for maps in flat]
 
-    def _keyed_batches(self) -> Iterator[pa.RecordBatch]:
-        """Yield the wanted rows: a `key` that counts records and then cells, a `level`, and a column for each name."""
+    def _pieces_of(self, band: int) -> Iterator[_Piece]:
+        """Yield the rows of one band. The file is read on from where it was left, unless the band lies before that."""
+        if self._spill:
+            for start in self._spilled[band]:
+                self._spill.seek(start)
+                yield pickle.load(self._spill)  # It is our own file, and has no name.
+            return
+        if self._ahead is None or band != self._band + 1:
+            self._ahead = self._by_band(self._pieces(self._records[band * self._band_records :]))
+            self._next = next(self._ahead, None)
+        while self._next and self._next[0] == band:
+            yield self._next[1]
+            self._next = next(self._ahead, None)
+
+    def _by_band(self, pieces: Iterator[_Piece]) -> Iterator[tuple[int, _Piece]]:
+        """Divide each piece into those of its bands."""
+        for piece in pieces:
+            first, last = (int(key) // self._band_size for key in (piece.keys.min(), piece.keys.max()))
+            if first == last:
+                yield first, piece
+                continue
+            bands = (piece.keys // self._band_size).astype(np.min_scalar_type(last))
+            if (bands[1:] < bands[:-1]).any():
+                order = np.argsort(bands, kind="stable")
+                piece, bands = piece.at(order), bands[order]
+            for start, stop in pairwise([0, *(np.flatnonzero(bands[1:] != bands[:-1]) + 1), len(bands)]):
+                yield int(bands[start]), piece.at(slice(start, stop))
+
+    def _pieces(self, records: range) -> Iterator[_Piece]:
+        """Yield the rows of these records and of the wanted levels, in the file's order. No piece is empty."""
         layout, rows_before = self._layout, 0
-        for located in located_rows(self._file, self._times, [*layout.levels, *self._names]):
-            chosen = located.complete
-            records = (
-                np.cumsum(chosen) - 1 + rows_before if layout.by_row else layout.stamps.searchsorted(located.seconds)
-            )
-            rows_before += int(chosen.sum())
-            levels = self._level_positions(located)
-            chosen = chosen & (records >= self.records.start) & (records < self.records.stop)
-            chosen &= np.isin(levels, [level for _, level in self.layers])
-            keys = (records[chosen] - self.records.start) * self._cells + layout.cells(located, chosen)
-            if layout.longitude.wraps:
-                longitude = located.longitude[chosen]
-                keys += (np.abs(layout.longitude.aligned(longitude) - longitude) > 180) * (self._cells // 2)
-            columns = [
-                as_text(located.rows.batch[name]).take(from_numpy(np.flatnonzero(chosen)))
-                if name in self._file.columns.texts
-                else from_numpy(located.rows.numbers(name)[chosen])
-                for name in self._names
-            ]
-            names = ["key", "level", *map(str, range(len(columns)))]
-            yield pa.record_batch([from_numpy(keys), from_numpy(levels[chosen]), *columns], names)
+        names = [*self._coordinates.names, *layout.levels, *self._is_text]
+        for rows in self._table.rows(names, layout.parts_with(records)):
+            located = self._coordinates.locate(rows)
+            if layout.by_row:
+                rows_before = rows_before if rows.batch.start else layout.spans[rows.batch.part, 0]
+                of_rows = rows_before + np.arange(len(located.seconds))
+                rows_before += len(of_rows)
+            else:
+                of_rows = layout.records(located.seconds)
+            is_wanted = (of_rows >= records.start) & (of_rows < records.stop)
+            maps = of_rows - self._records.start
+            if layout.levels:
+                levels = self._levels_in(rows, located.chosen)
+                is_wanted &= np.isin(levels, self._levels)
+                maps = maps * len(self._levels) + np.searchsorted(self._levels, levels)
+            if layout.wraps:
+                maps = 2 * maps + (layout.turns(located.longitude) != 0)
+            if is_wanted.any():
+                keys = maps * (len(layout.latitude) * len(layout.longitude)) + layout.cells(located)
+                piece = _Piece(keys, [rows.values(*column)[located.chosen] for column in self._is_text.items()])
+                yield piece if is_wanted.all() else piece.at(is_wanted)
 
-    def _level_positions(self, located: LocatedRows) -> NDArray[np.int64]:
-        positions = np.zeros(len(located.seconds), np.int64)
+    def _levels_in(self, rows: Rows, chosen: NDArray[np.bool_] | slice) -> Integers:
+        """Return each chosen row's position among all combinations of the table's levels."""
+        positions: Any = 0
         for name, values in self._layout.levels.items():
-            column = located.rows.numbers(name)
-            if (lacking := located.complete & np.isnan(column)).any():
-                raise located.rows.error(np.argmax(lacking), f"`{name}` is missing.\nFill it in, or remove the row.")
-            positions = positions * len(values) + Axis(values.astype(np.float64)).positions(np.nan_to_num(column))
-        return positions
+            column = rows.numbers(name)[chosen]
+            for row in np.arange(len(rows))[chosen][np.isnan(column)]:
+                raise rows.error(row, f"`{name}` is missing.\nFill it in, or remove the row.")
+            positions = positions * len(values) + nearest(values, column)
+        return np.asarray(positions)
 
-    def _place_band(self, layer: ColumnLayer, band: int) -> NDArray[Any]:
-        """Return a band's maps, as (record, convention, latitude, longitude), or raise if a cell has two rows."""
-        name, level = layer
-        size = self._band_records * self._cells
-        options = pa.ipc.IpcReadOptions(included_fields=[0, 1, 2 + self._names.index(name)], use_threads=False)
-        with pa.OSFile(bytes(self._spill)) as source:
-            reader = pa.ipc.open_file(source, options=options)
-            is_text = name in self._file.columns.texts
-            is_single = reader.schema[2].type == pa.float32()
-            values = np.full(size, "", object) if is_text else np.full(size, np.nan, "f4" if is_single else "f8")
-            rows = np.zeros(size, np.int32)
-            for piece in map(reader.get_batch, self._pieces[band]):
-                if self._layout.levels:
-                    piece = piece.filter(pc.equal(piece["level"], level))
-                keys = as_integers(piece["key"]) - band * size
-                values[keys] = as_strings(piece[2]) if is_text else as_floats(piece[2])
-                np.add.at(rows, keys, np.int32(1))
-        if rows.max() > 1:
-            position, cell = divmod(int(np.argmax(rows > 1)), self._cells)
-            raise self._repeated(self.records.start + band * self._band_records + position, cell, self._remedy())
-        return values.reshape(-1, *self._shape)
+    def _repeated_rows(self, band: int) -> DataError:
+        """Return the error that names a band's first cell with several rows, and counts such cells in the band."""
+        records = self._records[band * self._band_records :][: self._band_records]
+        rows = np.zeros(self._band_size, np.int64)
+        for piece in self._pieces(records):
+            np.add.at(rows, piece.keys - band * self._band_size, 1)
+        first = int(np.argmax(rows > 1))
+        record, cell = records[first // math.prod(self._shape)], first % math.prod(self._shape[2:])
+        total = counted(int(np.count_nonzero(rows > 1)), "such cell")
+        return DataError(
+            f"{self._table.path} holds {rows[first]:,} rows for {self._cell_text(record, cell)} "
+            f"({total if len(records) == len(self._layout.stamps) else f'{total} or more'}).\n"
+            f"{self._remedy(record, cell)}"
+        )
 
-    def _repeated(self, record: int, cell: int, remedy: str) -> DataError:
-        layout = self._layout
-        _, row, column = np.unravel_index(cell, self._shape)
-        place = [f"latitude {layout.latitude.values[row]:g}, longitude {layout.longitude.values[column]:g}"]
-        when = [moment_text("standard", int(layout.stamps[record]))] if self._times else []
-        where = ", ".join(place + when if "latitude" in self._file.columns.coordinates else when)
-        return DataError(f"{self._file.source.path} holds several rows for {where}.\n{remedy}")
+    def _cell_text(self, record: int, cell: Any) -> str:
+        layout, stamp = self._layout, int(self._layout.stamps[record])
+        row, column = divmod(int(cell), len(layout.longitude))
+        place = f"latitude {layout.latitude[row]:g}, longitude {layout.longitude[column]:g}"
+        when = moment_text("standard", stamp)
+        if self._row_step:
+            timeline = Timeline(self._row_step)
+            when = timeline.text(int(timeline.steps_at(stamp)))
+        return ", ".join([place] * bool(self._coordinates.places) + [when] * bool(self._coordinates.times))
 
-    def _remedy(self) -> str:
-        if self._times is None:
+    def _remedy(self, record: int, cell: int) -> str:
+        """Advise on a cell with several rows, by whether they differ in any column of time."""
+        if self._coordinates.times is None:
             return "If a column gives the time, name it with `coordinates: {time: ...}`. Else remove the repeats."
+        if self._row_step is None:
+            return (
+                "Remove the repeats, or set `points: true`, which averages them. There `where` can choose among them, "
+                "by a column that tells them apart."
+            )
+        names, times = self._coordinates.times.all_names, set()
+        for rows in self._table.rows(
+            [*self._coordinates.names, *names], self._layout.parts_with(range(record, record + 1))
+        ):
+            located = self._coordinates.locate(rows)
+            is_there = (self._layout.records(located.seconds) == record) & (self._layout.cells(located) == cell)
+            for row in np.arange(len(rows))[located.chosen][is_there]:
+                times.add(tuple(str(rows.column(name)[row]) for name in names))
+        step = Timeline(self._row_step).unit
+        if len(times) == 1:
+            return (
+                f"Each cell needs one row per {step}. Remove or average the repeats. To keep one of several depths, "
+                "use `sources`, with `select`."
+            )
+        finer = {"year": "`time_step: month` or `time_step: day`", "month": "`time_step: day`"}.get(step)
         return (
-            "Remove the repeats, or set `points: true`, which averages them. There `where` can choose among them, "
-            "by a column that tells them apart."
+            f"It has several times in one {step}. Set {finer or 'a shorter `time_step`, such as `1h`'}, or average "
+            "them: use `sources`, with `aggregate: mean`."
         )
 
 
-def is_observed(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Return where an array of numbers is not NaN, or one of texts is not empty."""
-    return np.asarray(values != "" if values.dtype.kind == "U" else ~np.isnan(values))
+def _blank(size: int, kind: np.dtype[Any]) -> NDArray[Any]:
+    """Return an array of missing values. Texts are objects, since those that come later may be longer."""
+    return np.full(size, "", object) if kind.kind == "U" else np.full(size, np.nan, kind)
+
+
+def _joined(pieces: Iterator[_Piece]) -> Iterator[_Piece]:
+    """Join pieces into ones of about `SORT_BYTES`."""
+    for first in pieces:
+        row_bytes = sum(values.itemsize for values in (first.keys, *first.values))
+        waiting, rows = [first], len(first.keys)
+        while rows * row_bytes < SORT_BYTES and (piece := next(pieces, None)):
+            waiting.append(piece)
+            rows += len(piece.keys)
+        keys, values = zip(*waiting, strict=True)
+        yield _Piece(np.concatenate(keys), [np.concatenate(column) for column in zip(*values, strict=True)])
