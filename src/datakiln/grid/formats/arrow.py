@@ -1,9 +1,12 @@
 """Arrow's columns as NumPy arrays, and the files that hold such columns: feather, Arrow streams and Parquet."""
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
+from datakiln.grid.names import find_coordinates
 
 BATCH_ROWS = 1 << 17
 """Rows are handed on in batches of at most so many."""
@@ -30,6 +34,8 @@ MISSING_SPELLINGS = (
 # Spreadsheets translate their error values: `#NV`, `#N/D`, `#WERT!`. `###` is a number that did not fit its cell.
 _SPREADSHEET_ERROR = r"^#(\pL/?\pL|\S+[!?])$"
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+# Spark's timestamps would be read as nanoseconds, which wrap around outside the years 1678 to 2262.
+_PARQUET_OPTIONS = {"coerce_int96_timestamp_unit": "ms", "page_checksum_verification": True}
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -112,7 +118,7 @@ class StoredTable(ABC):
         self.path = path
         with self._reading():
             stored, self.parts = self._open()
-        self.schema = pa.schema([field.with_type(_plain_type(field.type)) for field in stored], stored.metadata)
+        self.schema = _plain_schema(stored)
 
     def batches(self, names: Iterable[str], parts: Sequence[int] | None = None) -> Iterator[StoredBatch]:
         """Yield these columns of some parts, or of all. No batch is empty."""
@@ -153,7 +159,7 @@ class StoredTable(ABC):
                 raise
             reason = str(getattr(error, "strerror", None) or error).splitlines()[0]
             raise DataError(
-                f"{self.path} is cut short, damaged or not {self.title} ({reason:.100}).\nCopy or save it again."
+                f"{self.path} is cut short, damaged or not {self.title} ({reason:.300}).\nCopy or save it again."
             ) from None
 
 
@@ -221,19 +227,76 @@ class ParquetTable(StoredTable):
             return file.schema_arrow, file.num_row_groups
 
     def _read(self, names: list[str], parts: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
-        rows = max(HEAD_ROWS, min(BATCH_ROWS // 2, 16 * BATCH_ROWS // len(names)))  # A wide batch stays small too.
+        rows = _parquet_batch_rows(names)
         with _parquet_file(self.path) as file:
             for part in parts:
                 yield from ((part, batch) for batch in file.iter_batches(rows, [part], names))
 
 
-STORED_TABLES: dict[str, type[StoredTable]] = {
-    "arrow": FeatherTable,
-    "feather1": OldFeatherTable,
-    "arrow_stream": StreamTable,
-    "parquet": ParquetTable,
-}
-"""The reader of each format, by the name that `detection` gives it."""
+class PartitionedTable(StoredTable):
+    """Parquet files in folders such as `year=2000`, whose names are columns too. Its parts are the files.
+
+    It may be a whole such dataset, or one folder or file of it. Of the folders that it lies in, only those that name a
+    coordinate count, since a table may well be kept in a folder such as `run=3`.
+    """
+
+    title = "Parquet"
+
+    def _open(self) -> tuple[pa.Schema, int]:
+        from pyarrow import dataset
+
+        if (self.path / "_delta_log").exists() or (self.path / ".hoodie").exists():
+            raise DataError(
+                f"{self.path} is a Delta Lake or Hudi table, whose files also hold the rows that were deleted.\n"
+                "Export it as plain Parquet."
+            )
+        path, outer = Path(os.path.abspath(self.path)), _partitions_around(self.path)
+        scanning = {"pre_buffer": False, "use_buffered_stream": True, "buffer_size": 1 << 20}
+        found = dataset.dataset(
+            path,
+            format=dataset.ParquetFileFormat(**scanning, **_PARQUET_OPTIONS),
+            partitioning="hive",
+            partition_base_dir=str(path.parents[len(outer) - 1 + path.is_file()] if outer else path),
+        )
+
+        def numeric_order(file: Any) -> list[Any]:
+            """Put `month=9` before `month=10`, which spares a table in the order of time from being sorted."""
+            return [int(word) if word.isdecimal() else word for word in re.split(r"(\d+)", file.path)]
+
+        self._files = sorted(found.get_fragments(), key=numeric_order)
+        # Arrow would go by the first file alone, and drop a column that only later files have.
+        schemas = [_plain_schema(file.physical_schema) for file in self._files]
+        try:
+            stored = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowTypeError as error:
+            raise DataError(f"{self.path}: its files disagree ({error}).\nSave them with the same types.") from None
+        keys = [key for key in found.schema if key.name not in stored.names]
+        keys = [key for key in keys if key.name not in outer or find_coordinates([key.name], {})]
+        return pa.schema([*stored, *keys], stored.metadata), len(self._files)
+
+    def _read(self, names: list[str], parts: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        options = {"batch_size": _parquet_batch_rows(names), "batch_readahead": 1, "use_threads": False}
+        for part in parts:
+            for row_group in self._files[part].split_by_row_group():  # Arrow would read ahead to the file's end.
+                yield from ((part, batch) for batch in row_group.to_batches(self.schema, names, **options))
+
+
+def open_stored(path: Path, format_name: str) -> StoredTable:
+    """Open a table of the format that `detection` gave this name."""
+    if format_name == "parquet":
+        return PartitionedTable(path) if path.is_dir() or _partitions_around(path) else ParquetTable(path)
+    return {"arrow": FeatherTable, "feather1": OldFeatherTable, "arrow_stream": StreamTable}[format_name](path)
+
+
+def _partitions_around(path: Path) -> list[str]:
+    """Return the keys of the folders such as `year=2000` that a path is, or lies directly in."""
+    names = Path(os.path.abspath(path if path.is_dir() else path.parent)).parts
+    return [name.partition("=")[0] for name in takewhile(lambda name: "=" in name, reversed(names))]
+
+
+def _parquet_batch_rows(names: Sequence[str]) -> int:
+    """Return the rows to decode at a time, so that a wide batch stays small too."""
+    return max(HEAD_ROWS, min(BATCH_ROWS // 2, 16 * BATCH_ROWS // len(names)))
 
 
 @contextmanager
@@ -241,14 +304,11 @@ def _parquet_file(path: Path) -> Iterator[Any]:
     from pyarrow import parquet
 
     with pa.OSFile(bytes(path)) as handle:
-        yield parquet.ParquetFile(
-            handle,
-            pre_buffer=False,
-            buffer_size=1 << 20,
-            page_checksum_verification=True,
-            # Spark's timestamps would be read as nanoseconds, which wrap around outside the years 1678 to 2262.
-            coerce_int96_timestamp_unit="ms",
-        )
+        yield parquet.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 20, **_PARQUET_OPTIONS)
+
+
+def _plain_schema(stored: pa.Schema) -> pa.Schema:
+    return pa.schema([field.with_type(_plain_type(field.type)) for field in stored], stored.metadata)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

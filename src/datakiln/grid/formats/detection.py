@@ -100,7 +100,20 @@ def pattern_inside(folder: Path) -> str | None:
 def _format_of_folder(folder: Path) -> Format:
     if any((folder / name).is_file() for name in _ZARR_METADATA):
         return FORMATS["zarr"]
+    if _is_one_parquet_table(folder):
+        return FORMATS["parquet"]
     raise UnknownFormatError(f"{folder} is a folder.\nName its files with a glob, such as '{folder}/*.nc'.")
+
+
+def _is_one_parquet_table(folder: Path) -> bool:
+    """Return whether a folder's files are the parts of one table, as Spark, Dask, DuckDB and Arrow write them."""
+    first = min((path for path in folder.iterdir() if not path.name.startswith((".", "_"))), default=None)
+    if first is None or first.is_dir():
+        return first is not None and "=" in first.name and _is_one_parquet_table(first)
+    if "=" not in folder.name and folder.suffix != ".parquet" and not first.name.startswith(("part-", "part.")):
+        return False
+    with first.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def _is_zipped_zarr(path: Path) -> bool:

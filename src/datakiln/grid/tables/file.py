@@ -19,7 +19,7 @@ from datakiln.core.sources import FileState
 from datakiln.core.threads import ordered_map
 from datakiln.core.wording import counted
 from datakiln.grid.field import Field, FieldReader, PointBatch, ReadOptions, RecordTimes, StoredMap
-from datakiln.grid.formats.arrow import STORED_TABLES, FeatherTable, thread_count
+from datakiln.grid.formats.arrow import FeatherTable, open_stored, thread_count
 from datakiln.grid.formats.csv_header import split_line
 from datakiln.grid.formats.csv_rows import TextFindings, TextLayout, find_text_layout, parse_text
 from datakiln.grid.formats.detection import format_of
@@ -61,9 +61,9 @@ class TableLocation:
 
 def describe(path: Path, options: ReadOptions, cache: Path | None) -> tuple[Field, ...]:
     """Return a field for each column that is no coordinate. Text is parsed, and the result is left in `cache`."""
-    stored_table = STORED_TABLES.get(format_of(path).name)
-    if stored_table:
-        return _fields_of(Table(path, stored_table(path)), options, None, TextFindings())
+    format_name = format_of(path).name
+    if format_name != "csv":
+        return _fields_of(Table(path, open_stored(path, format_name)), options, None, TextFindings())
     wanted = {*TIME_NAMES, *LEVEL_NAMES, *map(plain_name, options.wanted or ())}
     signs = header_signs(options.coordinates)
     text = find_text_layout(path, signs, lambda name: options.wanted is None or plain_name(name) in wanted)
@@ -87,7 +87,7 @@ def open_fields(
     location: TableLocation = next(iter(wanted)).location
     with ExitStack() as stack:
         if location.text is None:
-            stored = STORED_TABLES[format_of(path).name](path)
+            stored = open_stored(path, format_of(path).name)
         else:
             parsed = cache and cache / _cache_name(_state_name(path), location.text)
             if not (parsed and parsed.exists()):
