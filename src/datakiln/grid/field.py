@@ -5,6 +5,8 @@ without working out the file's layout again. So a field holds only plain values 
 """
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -55,6 +57,15 @@ class RecordTimes:
     cycle: tuple[float, ...] | None = None
     """With `problem`: the raw values of the axis, such as the months 1 to 12, by which a climatology is ordered."""
 
+    @property
+    def share_a_start(self) -> bool:
+        """Whether intervals of one run begin together and end apart, as those of a running total do."""
+        if self.bounds is None:
+            return False
+        runs = np.zeros(self.count, np.int64) if self.runs is None else self.runs
+        intervals = set(zip(runs.tolist(), *self.bounds.T.tolist(), strict=True))
+        return len({interval[:2] for interval in intervals}) < len(intervals)
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -83,7 +94,7 @@ class Field:
     may_be_classes: bool = False
     """Whether it is an array of integers with neither a scale nor units, of which the file says no more."""
     vector: tuple[Literal["x", "y"], str] | None = None
-    """For a component along an axis of a rotated or projected grid: that axis, and a name that both components share."""
+    """For a component along an axis of a rotated or projected grid: that axis, and a name that the pair shares."""
     is_double: bool = False
     """Whether it is stored with more digits than float32 keeps."""
     is_text: bool = False
@@ -92,6 +103,8 @@ class Field:
     """Whether it is a channel only if the config names it, as a table's saved row numbers are."""
     is_read_whole: bool = False
     """Whether one year of it costs as much as all, as in a CSV file or in chunks that span over two years."""
+    full_name: tuple[str, ...] = ()
+    """For GRIB: its parameter, and then all that `named_apart` may add to tell it from others of that parameter."""
     problem: str | None = None
     """The whole message to raise if it is used, as for a column of numbers with one slip."""
 
@@ -104,7 +117,35 @@ class Field:
                 return None
             levels[dimension] = (self.levels[dimension][matches.index(True)],)
             positions[dimension] = positions.get(dimension, 0) + matches.index(True)
-        return self if levels == self.levels else replace(self, levels=levels, positions=dict(sorted(positions.items())))
+        if levels == self.levels:
+            return self
+        return replace(self, levels=levels, positions=dict(sorted(positions.items())))
+
+
+def quantity_in(units: str) -> Quantity | None:
+    """Return the quantity that units tell of, as "degrees true" and GRIB's "(Code table 4.201)" do."""
+    if re.search(r"(code|flag) table", units, re.IGNORECASE):
+        return "class"
+    return "angle" if re.fullmatch(r"deg(rees?)?[ _]?t(rue)?", units, re.IGNORECASE) else None
+
+
+def named_apart(files: Sequence[Sequence[Field]]) -> list[tuple[Field, ...]]:
+    """Name the fields of a source's files as if one file held them all, as in `t_surface` and `t_hybrid`.
+
+    Each name gets those parts of its `full_name` in which it differs from the fields that would otherwise share it.
+    """
+    names = {field.full_name: field.full_name[0] for fields in files for field in fields if field.full_name}
+    for position in range(1, max(map(len, names), default=0)):
+        variants = Counter(name for name, _ in {(name, parts[position]) for parts, name in names.items()})
+        for parts, name in names.items():
+            if variants[name] > 1 and parts[position]:
+                names[parts] = f"{name}_{parts[position]}"
+
+    def renamed(field: Field) -> Field:
+        name = names.get(field.full_name, field.name)
+        return field if name == field.name else replace(field, name=name)
+
+    return [tuple(map(renamed, fields)) for fields in files]
 
 
 def is_same_level(one: Level, other: Level) -> bool:
@@ -140,7 +181,7 @@ class StoredMap:
         return self.values.dtype.kind in "OSTU"
 
     def physical(self) -> NDArray[Any]:
-        """Return a new array of the values in their units, with NaN where they are not observed. Text stays as it is."""
+        """Return a new array of the values in their units, with NaN where they are missing. Text stays as it is."""
         if self.is_text:
             return self.values
         values = self.values.astype(self.unpacked_type)
@@ -172,7 +213,7 @@ class ReadOptions:
     points: bool = False
     valid_range: bool = True
     wanted: frozenset[str] | None = None
-    """The variables that the config uses, if it names them all. A table need not parse or describe its other columns."""
+    """The variables that the config uses, if it names them all. A table need not parse its other columns."""
     row_step: TimeStep | None = None
     """Set by the setting `source`, under which a table has one row for each cell and step.
 
@@ -187,7 +228,7 @@ class FieldReader(Protocol):
     """An open file. Each method raises a `DataError` that names it, and takes memory that does not grow with it."""
 
     def read(self, field: Field, record: int) -> StoredMap:
-        """Return one record of a field that has one value along each dimension, by its position in the field's times."""
+        """Return a record, by its position in the times, of a field that has one value along each dimension."""
 
     def point_batches(self, fields: Sequence[Field]) -> Iterator[PointBatch]:
         """Yield all observations of these fields of points."""

@@ -1,8 +1,8 @@
-"""An open NetCDF, GRIB or Zarr source."""
+"""The `FieldFormat` of NetCDF files and Zarr stores, whose arrays follow the CF conventions or come near them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,114 +10,106 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed
+from datakiln.grid.cf import geometry
+from datakiln.grid.cf.fields import FieldFinder
+from datakiln.grid.cf.maps import MapReader
+from datakiln.grid.cf.places import PlaceCoordinates
+from datakiln.grid.cf.points import Observations, PointLayout
+from datakiln.grid.cf.roles import Roles
+from datakiln.grid.cf.values import Packing
+from datakiln.grid.field import Field, PointBatch, ReadOptions, StoredMap
 from datakiln.grid.formats.stored import ArrayCollection, NamedArray, Region, regions_of
-from datakiln.grid.cf.layout import FileLayout, RecordLayout, file_layout
-from datakiln.grid.cf.packing import Packing
-from datakiln.grid.cf.points import PointLayout
-from datakiln.grid.cf.variable_maps import VariableMaps
-from datakiln.grid.sources.contents import FileContents
-from datakiln.grid.formats.detection import format_of, require_readers
-from datakiln.grid.sources.source_file import Layer, PointBatch, ReadOptions, SourceFile, StoredMap
+from datakiln.grid.grid import Floats
 
 HELD_BYTES = 32 << 20
-"""The memory for decoded maps that wait to be read, shared among all layers. More than that goes to `scratch`."""
+"""The memory for decoded maps that wait to be read, shared among all fields. More than that goes to `scratch`."""
 SAMPLE_VALUES = 1 << 22
 
 
+def describe(path: Path, options: ReadOptions, cache: Path | None = None) -> tuple[Field, ...]:
+    """Return a file's fields: maps and points, then series, then those that cannot be read, with the reason."""
+    with prefixed(path), _open_arrays(path) as file:
+        return FieldFinder(Roles(file, options.coordinates), options.points).fields(path.name)
+
+
 @contextmanager
-def open_array_file(path: Path, options: ReadOptions, scratch: Path | None = None) -> Iterator[SourceFile]:
-    """Open a NetCDF file, a GRIB file or a Zarr store. Temporary files go below `scratch`, and are removed."""
+def open_fields(
+    path: Path, options: ReadOptions, wanted: Mapping[Field, range], scratch: Path | None, cache: Path | None = None
+) -> Iterator["ArrayReader"]:
+    """Open a file to read those records of those fields. Temporary files go below `scratch`, and are removed."""
     with ExitStack() as stack:
         with prefixed(path):
-            layout = file_layout(stack.enter_context(_open_collection(path)), options.coordinates, options.points)
-        yield stack.enter_context(closing(ArrayFile(path, layout, options.valid_range, scratch)))
+            file = stack.enter_context(_open_arrays(path))
+        yield stack.enter_context(closing(ArrayReader(path, file, options.valid_range, wanted, scratch)))
 
 
-def _open_collection(path: Path) -> AbstractContextManager[ArrayCollection]:
-    """Each format's library is imported only when a file needs it."""
-    file_format = format_of(path)
-    require_readers([file_format])
-    if file_format == "grib":
-        from datakiln.grid.formats.grib import open_grib
-
-        return open_grib(path)
-    if file_format == "zarr":
-        from datakiln.grid.formats.zarr import open_zarr
-
-        return open_zarr(path)
-    from datakiln.grid.formats.netcdf import open_netcdf
-
-    return open_netcdf(path)
+def _open_arrays(path: Path) -> AbstractContextManager[ArrayCollection]:
+    """The format's module is imported by its name, so that the key of a NetCDF load covers no code for Zarr."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            name = "zarr" if file.read(2) == b"PK" else "netcdf"
+    except IsADirectoryError:
+        name = "zarr"
+    opened: AbstractContextManager[ArrayCollection] = import_module(f"datakiln.grid.formats.{name}").open_arrays(path)
+    return opened
 
 
-class ArrayFile:
-    """The `SourceFile` of the formats that hold arrays."""
+class ArrayReader:
+    """The `FieldReader` of NetCDF and Zarr."""
 
-    def __init__(self, path: Path, layout: FileLayout, valid_range: bool, scratch: Path | None) -> None:
-        self._path, self._layout, self._valid_range, self._scratch = path, layout, valid_range, scratch
+    def __init__(
+        self, path: Path, file: ArrayCollection, valid_range: bool, wanted: Mapping[Field, range], scratch: Path | None
+    ) -> None:
+        self._path, self._file, self._valid_range, self._wanted, self._scratch = (
+            path,
+            file,
+            valid_range,
+            wanted,
+            scratch,
+        )
         self._packings: dict[str, Packing] = {}
-        self._maps: dict[str, VariableMaps] = {}
+        self._maps: dict[str, MapReader] = {}
 
-    @cached_property
-    def contents(self) -> FileContents:
+    def read(self, field: Field, record: int) -> StoredMap:
         with prefixed(self._path):
-            return self._layout.contents(self._path.name)
+            if field.name not in self._maps:
+                if field.name not in self._file.arrays:
+                    raise DataError(f"it lost `{field.name}` during the run.\nRun it again.")
+                array, share = self._file.arrays[field.name], HELD_BYTES // len(self._wanted)
+                own = {other: records for other, records in self._wanted.items() if other.name == field.name}
+                self._maps[field.name] = MapReader(array, self._packing(array), own, share, self._scratch)
+            return self._maps[field.name].read(field, record)
 
-    def expect(self, records: Mapping[Layer, range]) -> None:
+    def point_batches(self, fields: Sequence[Field]) -> Iterator[PointBatch]:
+        layout, *others = {field.location for field in fields}
+        if others or not isinstance(layout, PointLayout):
+            raise geometry.different_points_error(self._path, fields)
         with prefixed(self._path):
-            for name in {layer.variable for layer in records}:
-                own = {layer: each for layer, each in records.items() if layer.variable == name}
-                self._maps_of(name).expect(own, HELD_BYTES // len(records))
+            yield from Observations(self._file, layout).batches(fields, self._physical)
 
-    def read(self, layer: Layer, record: int) -> StoredMap:
+    def cell_corners(self, field: Field) -> tuple[Floats, Floats]:
+        places: PlaceCoordinates = field.location.places
         with prefixed(self._path):
-            return self._maps_of(layer.variable).read(layer, record)
+            return geometry.cell_corners(*places.centres(self._file), places.stated_corners(self._file))
 
-    def cell_corners(self, variable: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def axis_angles(self, field: Field) -> Floats:
+        axis, falls = field.location.x_axis
         with prefixed(self._path):
-            corners = self._record_layout(variable).maps.corners
-            assert corners, "only a curvilinear grid has corners of its own"
-            return corners()
+            latitude, longitude = field.location.places.centres(self._file)
+        angles = geometry.angles_along(latitude, longitude, axis)
+        return angles + np.pi if falls else angles
 
-    def point_batches(self, layers: Sequence[Layer]) -> Iterator[PointBatch]:
-        with prefixed(self._path):
-            layouts = {self._layout_of(layer.variable) for layer in layers}
-            layout, *others = layouts or list(self._layout.layouts.values())[:1]
-            if others or not isinstance(layout, PointLayout):
-                names = ", ".join(dict.fromkeys(f"`{layer.variable}`" for layer in layers))
-                raise DataError(
-                    f"{names} are not all observed at the same points.\n"
-                    "Give each a source of its own, with `points: true` only for those that have places."
-                )
-            arrays = {layer: self._layout.roles.arrays[layer.variable] for layer in layers}
-            yield from layout.batches({layer: (each, partial(self._physical, each)) for layer, each in arrays.items()})
-
-    def outside_valid_range(self) -> Mapping[str, tuple[int, float, float]]:
-        packings = self._packings.items()
-        return {name: (each.outside_count, *each.physical_limits) for name, each in packings if each.outside_count}
+    def take_outside_valid_range(self) -> Mapping[tuple[str, float, float], int]:
+        counts = {}
+        for name, packing in self._packings.items():
+            if packing.outside_count:
+                counts[name, *packing.physical_limits], packing.outside_count = packing.outside_count, 0
+        return counts
 
     def close(self) -> None:
+        """Remove the temporary files."""
         for maps in self._maps.values():
             maps.close()
-
-    def _layout_of(self, name: str) -> RecordLayout | PointLayout:
-        if name in self._layout.problems:
-            raise DataError(self._layout.problems[name])
-        return self._layout.layouts[name]
-
-    def _record_layout(self, name: str) -> RecordLayout:
-        if isinstance(layout := self._layout_of(name), PointLayout):
-            raise DataError(
-                f"`{name}` is observed at scattered points, not on a grid.\n"
-                "List the file under `sources` with `points: true`, and set `grid`."
-            )
-        return layout
-
-    def _maps_of(self, name: str) -> VariableMaps:
-        if name not in self._maps:
-            layout, array = self._record_layout(name), self._layout.roles.arrays[name]
-            self._maps[name] = VariableMaps(self._layout, array, layout, self._packing(array), self._scratch)
-        return self._maps[name]
 
     def _packing(self, array: NamedArray) -> Packing:
         if array.name not in self._packings:

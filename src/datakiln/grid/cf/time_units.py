@@ -6,7 +6,7 @@ Every function raises a `ValueError` that says why, if its input gives no dates.
 
 import re
 import warnings
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 import cftime
@@ -44,6 +44,7 @@ _MOMENTS = (
     re.compile(rf"(-?\d{{1,4}})(?:[-/ ](\d\d?)(?:[-/ ](\d\d?){_CLOCK}{_ZONE})?)?", re.I),
     re.compile(r"(\d{4})(\d\d)(?:(\d\d)(?:[t_ ]?(\d\d):?(?:(\d\d):?(\d\d(?:\.\d*)?)?)?)?" + _ZONE + ")?", re.I),
 )
+_PRECISIONS: tuple[Precision, ...] = ("year", "month", "day", "second")
 _FIRST_GREGORIAN_YEAR = 1583
 
 
@@ -120,14 +121,13 @@ def from_counts(values: NDArray[Any], units: str, calendar: str) -> Moments:
     start, end = moment_after(first), moment_after(last)
     if calendar in ("standard", "gregorian") and start < seconds_of("standard", _FIRST_GREGORIAN_YEAR, 1, 1):
         # Leap years follow the Julian rule here, so that equal distances in time are not equal distances in date.
-        elapsed[known] = [moment_after(each) for each in elapsed[known].tolist()]
+        elapsed[known] = [moment_after(seconds) for seconds in elapsed[known].tolist()]
         return Moments(elapsed)
     return Moments(np.clip(elapsed - first + start, start, end))
 
 
 def from_parts(calendar: str, year: NDArray[Any], *finer: NDArray[Any]) -> Moments:
     """Decode arrays of the year and then, as far as they are given, the month, the day and the second of the day."""
-    precisions: tuple[Precision, ...] = ("year", "month", "day", "second")
     parts = np.array(np.broadcast_arrays(year, *finer, *(1, 1, 0)[len(finer) :]), np.float64)
     known = np.isfinite(parts).all(axis=0)
     if (parts[:3, known] % 1).any():
@@ -140,7 +140,7 @@ def from_parts(calendar: str, year: NDArray[Any], *finer: NDArray[Any]) -> Momen
         raise ValueError("a day does not exist in its month")
     seconds = np.full(known.shape, np.nan)
     seconds[known] = seconds_of(CALENDARS[calendar], years, months, days, of_day)
-    return Moments(seconds, precisions[len(finer)])
+    return Moments(seconds, _PRECISIONS[len(finer)])
 
 
 def from_texts(texts: NDArray[Any], calendar: str) -> Moments:
@@ -150,9 +150,9 @@ def from_texts(texts: NDArray[Any], calendar: str) -> Moments:
     if short := next(filter(re.compile(r"\d\d?\W\d\d?\W\d\d?\b").match, distinct.tolist()), None):
         raise ValueError(f"{short!r:.40} has no year of four digits")
     written = [parse_moment(text, day_first) if text else None for text in distinct.tolist()]
-    parts = np.array([each[:4] if each else [np.nan] * 4 for each in written], np.float64).reshape(-1, 4)
-    stated = {each.precision for each in written if each}
-    given = max((("year", "month", "day", "second").index(each) for each in stated), default=3) + 1
+    parts = np.array([moment[:4] if moment else [np.nan] * 4 for moment in written], np.float64).reshape(-1, 4)
+    stated = {moment.precision for moment in written if moment}
+    given = max(map(_PRECISIONS.index, stated), default=3) + 1
     moments = from_parts(calendar, *parts.T[:given])
     return Moments(moments.seconds[positions].reshape(texts.shape), moments.precision)
 
@@ -161,7 +161,7 @@ def from_digits(values: NDArray[Any], units: str, calendar: str) -> Moments:
     """Decode numbers whose digits spell a date, such as 2001, 200104 and 20010403, or cdo's 20010403.5."""
     whole, fraction = np.divmod(values.astype(np.float64), 1)
     known = whole[np.isfinite(whole)]
-    lengths = {len(str(int(each))) for each in (known.min(), known.max())} if known.size else set()
+    lengths = {len(str(int(number))) for number in (known.min(), known.max())} if known.size else set()
     if units.startswith("day as %Y%m%d") or (lengths == {8} and not np.nansum(fraction)):
         of_day = [np.rint(fraction * DAY)] if np.nansum(fraction) else []
         return from_parts(calendar, whole // 10_000, whole // 100 % 100, whole % 100, *of_day)
@@ -189,22 +189,29 @@ def months_later(seconds: Seconds, months: NDArray[Any], calendar: str) -> Momen
 
 
 def _as_people_write(text: str, day_first: bool | None) -> WrittenMoment:
-    """Read a moment as a table's date is read. That needs pyarrow, which most files of arrays can do without."""
-    from datakiln.grid.tables.dates import readings, seconds_of_day
+    """Read a moment such as "Jan 1899". dateutil fills in and guesses, so it is asked in two ways that must agree."""
+    from dateutil import parser
 
-    dates, of_day = readings(text), seconds_of_day(text)
-    if not dates or of_day is None:
-        raise ValueError(f"{text!r:.40} is no date")
-    if len(dates) > 1 and day_first is None:
+    try:
+        one, other = (
+            parser.parse(text, default, ignoretz=True, dayfirst=guess if day_first is None else day_first)
+            for default, guess in ((datetime(2000, 1, 1), True), (datetime(2004, 3, 3), False))
+        )
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r:.40} is no date") from None
+    if one.year != other.year or f"{one.year:04}" not in text:
+        raise ValueError(f"{text!r:.40} has no year of four digits")
+    if one.month != other.month:
         raise ValueError(f"in {text!r:.40}, the day or the month may come first")
-    year, month, day = dates[0] if day_first else dates[-1]
-    return WrittenMoment(year, month or 1, day or 1, of_day, "second" if of_day else "day" if day else "month")
+    of_day = HOUR * one.hour + 60 * one.minute + one.second
+    precision: Precision = "second" if of_day else "day" if one.day == other.day else "month"
+    return WrittenMoment(one.year, one.month, one.day, of_day, precision)
 
 
 def _day_comes_first(texts: list[str]) -> bool | None:
     """Return whether dates such as "13/04/2001" begin with the day, or None if the texts do not settle it."""
     numbers = [match.groups() for text in texts if (match := re.match(r"(\d\d?)\W(\d\d?)\W\d{4}", text))]
-    first, second = (any(int(each[position]) > 12 for each in numbers) for position in (0, 1))
+    first, second = (any(int(pair[position]) > 12 for pair in numbers) for position in (0, 1))
     return first if first != second else None
 
 

@@ -1,6 +1,6 @@
 """Which format a file has."""
 
-import os
+import posixpath
 import zipfile
 from pathlib import Path
 
@@ -15,9 +15,22 @@ _TABLES = "datakiln.grid.tables.file"
 FORMATS = {
     known.name: known
     for known in (
-        Format("netcdf", "NetCDF", False, (_ARRAYS, "datakiln.grid.formats.netcdf"), ("cftime", "h5py", "netCDF4")),
-        Format("zarr", "Zarr", False, (_ARRAYS, "datakiln.grid.formats.zarr"), ("cftime", "numcodecs", "zarr"), "zarr"),
-        Format("grib", "GRIB", False, ("datakiln.grid.cf.grib",), ("eccodes",), "eccodes"),
+        Format(
+            "netcdf",
+            "NetCDF",
+            False,
+            (_ARRAYS, "datakiln.grid.formats.netcdf"),
+            ("cftime", "h5py", "netCDF4", "pyproj"),
+        ),
+        Format(
+            "zarr",
+            "Zarr",
+            False,
+            (_ARRAYS, "datakiln.grid.formats.zarr"),
+            ("cftime", "numcodecs", "pyproj", "zarr"),
+            "zarr",
+        ),
+        Format("grib", "GRIB", False, ("datakiln.grid.cf.grib",), ("eccodes", "pyproj"), "eccodes"),
         Format("csv", "CSV", True, (_TABLES,), ("pyarrow",)),
         Format("parquet", "Parquet", True, (_TABLES,), ("pyarrow",)),
         Format("arrow", "feather", True, (_TABLES,), ("pyarrow",)),
@@ -124,5 +137,5 @@ def _is_zipped_zarr(path: Path) -> bool:
             files = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
     except zipfile.BadZipFile:
         return False
-    folder = "/".join(os.path.commonprefix([name.split("/")[:-1] for name in files]))
+    folder = posixpath.commonpath([posixpath.dirname(name).lstrip("/") for name in files] or [""])
     return any(f"{folder}/{name}".lstrip("/") in files for name in _ZARR_METADATA)

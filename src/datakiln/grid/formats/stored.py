@@ -1,10 +1,12 @@
-"""The model that NetCDF, GRIB and Zarr share here: named arrays with named dimensions and attributes."""
+"""The model that NetCDF and Zarr share here: named arrays with named dimensions and attributes."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,9 @@ class NamedArray:
     """One array of a file, which is not read until it is asked for."""
 
     name: str
+    """Its name within its group, unless an earlier array has taken that. Then it is its path from the root."""
+    group: str
+    """The path of the group that holds it, which is "/" for the root."""
     dimensions: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -33,7 +38,7 @@ class NamedArray:
     default_fill: float | None = None
     """What the format leaves where nothing was written, unless `_FillValue` names another value."""
 
-    @property
+    @cached_property
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.dimensions, self.shape, strict=True))
 
@@ -45,10 +50,14 @@ class NamedArray:
     def base_name(self) -> str:
         return without_group(self.name)
 
-    def positions(self, levels: Iterable[tuple[str, int]]) -> dict[str, int]:
-        """Return a position along each dimension: the one that `levels` gives for its name without a group, or 0."""
-        given = dict(levels)
-        return {name: given.get(without_group(name), 0) for name in self.dimensions}
+    @property
+    def chunks(self) -> dict[str, int]:
+        """The length of a chunk along each dimension, which is 1 where any part can be read alone."""
+        return dict(zip(self.dimensions, self.chunk_shape() or itertools.repeat(1), strict=False))
+
+    def positions(self, by_level: Mapping[str, int]) -> dict[str, int]:
+        """Return a position along each dimension: the one given for its name without a group, or 0."""
+        return {name: by_level.get(without_group(name), 0) for name in self.dimensions}
 
     def text(self, attribute: str) -> str:
         """Return an attribute as text, which is empty if the attribute is absent."""
@@ -66,6 +75,20 @@ class ArrayCollection:
     arrays: dict[str, NamedArray]
     attribute: Callable[[str], str] = lambda name: ""
     """Returns one of the file's own attributes as text, which is empty if the attribute is absent."""
+
+    def referred_to(self, reference: str, by: NamedArray) -> NamedArray | None:
+        """Return the array that an attribute names: the one at that path, or in the nearest group above (CF 2.7)."""
+        group = by.group
+        while reference:
+            found = self._by_path.get(posixpath.normpath(posixpath.join(group, reference)))
+            if found or group == "/":
+                return found or self.arrays.get(reference)
+            group = posixpath.dirname(group)
+        return None
+
+    @cached_property
+    def _by_path(self) -> dict[str, NamedArray]:
+        return {posixpath.join(array.group, array.base_name): array for array in self.arrays.values()}
 
 
 def without_group(name: str) -> str:

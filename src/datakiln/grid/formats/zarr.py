@@ -3,6 +3,7 @@
 import base64
 import logging
 import struct
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,7 +16,6 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.formats.stored import ArrayCollection, NamedArray, decoding
-from datakiln.grid.formats.detection import zarr_folder_in_zip
 
 # Each codec has an error of its own for a damaged chunk.
 _ERRORS = (OSError, ValueError, RuntimeError, KeyError, TypeError, EOFError, zlib.error)
@@ -29,10 +29,10 @@ logging.getLogger("asyncio").addFilter(lambda record: "/zarr/" not in record.get
 
 
 @contextmanager
-def open_zarr(path: Path) -> Iterator[ArrayCollection]:
+def open_arrays(path: Path) -> Iterator[ArrayCollection]:
     """Open a store for reading. The arrays of its groups are listed with those of its root."""
     store = zarr.storage.LocalStore(path, read_only=True) if path.is_dir() else zarr.storage.ZipStore(path, mode="r")
-    folder = None if path.is_dir() else zarr_folder_in_zip(path)
+    folder = None if path.is_dir() else _folder_in_zip(path)
     with closing(store):
         with decoding("Zarr", *_ERRORS):
             if isinstance(zarr.open(store, path=folder, mode="r"), zarr.Array):
@@ -44,18 +44,25 @@ def open_zarr(path: Path) -> Iterator[ArrayCollection]:
         yield ArrayCollection(arrays, lambda name: str(root.attrs.get(name, "")).strip())
 
 
+def _folder_in_zip(path: Path) -> str:
+    """Return the folder of the archive's outermost metadata file, which is the store."""
+    with zipfile.ZipFile(path) as archive:
+        files = [name.rpartition("/") for name in archive.namelist()]
+    return min((folder for folder, _, name in files if name in ("zarr.json", ".zgroup", ".zarray")), key=len)
+
+
 def _add_group(group: Any, prefix: str, arrays: dict[str, NamedArray], inherited: dict[str, str]) -> None:
     """Add a group's arrays by name, as a store has no order.
 
     A name that is taken gets `prefix`, which is the group's path from the root of the store.
     """
     members = dict(sorted(group.members(), key=lambda member: str(member[0])))
-    own = {name: each for name, each in members.items() if isinstance(each, zarr.Array)}
+    own = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
     names = inherited | {name: prefix + name if name in arrays else name for name in own}
     for name, array in own.items():
         if array.dtype.kind in "fiubMmSUOT":
-            dimensions = tuple(names.get(each, each) for each in _dimensions_of(array))
-            arrays[names[name]] = _stored_array(names[name], array, dimensions)
+            dimensions = tuple(names.get(dimension, dimension) for dimension in _dimensions_of(array))
+            arrays[names[name]] = _stored_array(names[name], f"/{prefix.rstrip('/')}", array, dimensions)
     for name in sorted(members.keys() - own.keys()):
         _add_group(members[name], f"{prefix}{name}/", arrays, names)
 
@@ -70,7 +77,7 @@ def _dimensions_of(array: Any) -> list[str]:
     return list(stated)
 
 
-def _stored_array(name: str, array: Any, dimensions: tuple[str, ...]) -> NamedArray:
+def _stored_array(name: str, group: str, array: Any, dimensions: tuple[str, ...]) -> NamedArray:
     attributes, kind = dict(array.attrs), array.dtype.kind
     dtype = np.dtype(str) if kind in "SUOT" else np.dtype(float) if kind in "Mm" else array.dtype.newbyteorder("=")
     if kind in "Mm":
@@ -86,7 +93,7 @@ def _stored_array(name: str, array: Any, dimensions: tuple[str, ...]) -> NamedAr
         return np.array(values.tolist(), str) if kind in "SUOT" else np.asarray(values, dtype)
 
     default_fill = _NETCDF_FLOAT_FILL if kind == "f" else None
-    return NamedArray(name, dimensions, array.shape, dtype, attributes, read, lambda: array.chunks, default_fill)
+    return NamedArray(name, group, dimensions, array.shape, dtype, attributes, read, lambda: array.chunks, default_fill)
 
 
 def _fill_attribute(array: Any) -> dict[str, Any]:

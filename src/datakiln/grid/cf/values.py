@@ -1,19 +1,24 @@
-"""What stored numbers mean: fill values, valid ranges and packing, as in sections 2.5.1 and 8.1 of CF."""
+"""What stored numbers mean: fill values, valid ranges, packing and quantities (CF 2.5.1, 3.5, 7.3 and 8.1)."""
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.formats.stored import NamedArray, Region
-from datakiln.grid.sources.source_file import StoredMap
+from datakiln.grid.field import RecordTimes, StoredMap, quantity_in
+from datakiln.grid.format import Quantity
+from datakiln.grid.formats.stored import NamedArray, Region, without_group
 
 Limits = tuple[float, float]
 NO_LIMITS = (-math.inf, math.inf)
+
+_DIRECTION = re.compile(r"\w+_direction(_at_\w+)?|direction_of_\w+")
+_CELL_METHOD = re.compile(r"((?:\S+: *)+)(\w+)")
 
 
 class Packing:
@@ -52,6 +57,7 @@ class Packing:
 
     @property
     def physical_limits(self) -> Limits:
+        """The valid range in the values' own units."""
         low, high = sorted(float(limit) * self.scale + self.offset for limit in self._limits)
         return low, high
 
@@ -79,7 +85,9 @@ class Packing:
     def _fill_values(self) -> list[Any]:
         attributes = self._array.attributes
         stated = [attributes.get("_FillValue", self._array.default_fill), attributes.get("missing_value")]
-        fills = {self._as_stored(number) for each in stated for number in _numbers(each).tolist()}
+        if self.scale != 1 and _stated_limits(self._array) == NO_LIMITS:
+            stated.append(attributes.get("flag_values"))  # Such as 254 for land, among sea ice in hundredths.
+        fills = {self._as_stored(number) for attribute in stated for number in _numbers(attribute).tolist()}
         if self._dtype.kind == "f":
             return [fill for fill in fills if not math.isnan(fill)]
         possible = np.iinfo(self._dtype)
@@ -97,14 +105,9 @@ class Packing:
 
     def _readings_of_limits(self) -> list[Limits]:
         """Return the valid range in stored units: the usual reading, and then another if the file allows one."""
-        attributes = self._array.attributes
-        both = _numbers(attributes.get("valid_range"))
-        ends = (
-            [both[:1], both[1:]] if both.size == 2 else [_numbers(attributes.get(f"valid_{e}")) for e in ("min", "max")]
-        )
-        if not (types := [end.dtype for end in ends if end.size == 1]):
+        if not (types := [end.dtype for end in _limit_attributes(self._array) if end.size == 1]):
             return [NO_LIMITS]
-        low, high = (end.item() if end.size == 1 else absent for end, absent in zip(ends, NO_LIMITS, strict=True))
+        low, high = _stated_limits(self._array)
         as_packed = _ordered(self._as_stored(low), self._as_stored(high))
         if (self.scale, self.offset) == (1, 0) or self.scale == 0:
             return [self._tightened(as_packed)]
@@ -118,7 +121,7 @@ class Packing:
 
     def _tightened(self, limits: Limits) -> Limits:
         """Return the limits as whole numbers if the values are, so that comparing them converts nothing."""
-        low, high = (absent if math.isnan(each) else each for each, absent in zip(limits, NO_LIMITS, strict=True))
+        low, high = (absent if math.isnan(limit) else limit for limit, absent in zip(limits, NO_LIMITS, strict=True))
         if self._dtype.kind == "f":
             return low, high
         return math.ceil(low) if math.isfinite(low) else low, math.floor(high) if math.isfinite(high) else high
@@ -136,6 +139,61 @@ def coordinate_values(array: NamedArray, region: Region | None = None) -> NDArra
     if stored.dtype.kind == "f" or (packed.scale, packed.offset) != (1, 0):
         return packed.physical()
     return np.where(packed.observed, packed.values, np.nan).astype(np.float64)
+
+
+def is_packed(array: NamedArray) -> bool:
+    """Return whether the stored numbers are scaled or offset to give the values."""
+    scale, offset = (_numbers(array.attributes.get(name)) for name in ("scale_factor", "add_offset"))
+    return bool((scale != 1).any() or offset.any())
+
+
+def quantity_of(array: NamedArray, time_names: Iterable[str], times: RecordTimes | None) -> Quantity:
+    """Return what the attributes say that the values are. `time_names` are what `cell_methods` may call the time."""
+    if _holds_classes(array):
+        return "class"
+    if by_units := quantity_in(array.text("units")):
+        return by_units
+    if _DIRECTION.fullmatch(array.text("standard_name")):
+        return "angle"
+    has_bounds = times is not None and times.bounds is not None
+    if array.text("GRIB_stepType") == "accum" or (has_bounds and _method_over(array, time_names) == "sum"):
+        return "running_total" if times and times.share_a_start else "total"
+    return "plain"
+
+
+def statistic_of(array: NamedArray, time_names: Iterable[str]) -> Literal["instant", "mean", ""]:
+    """Return whether the attributes say that a record is the value at a moment, or a mean over time."""
+    method = _method_over(array, time_names) or array.text("GRIB_stepType")
+    return "instant" if method in ("point", "instant") else "mean" if method.startswith(("mean", "avg")) else ""
+
+
+def _method_over(array: NamedArray, time_names: Iterable[str]) -> str:
+    """Return the last of the `cell_methods` that was applied over time, such as "sum"."""
+    names = {"time", *map(without_group, time_names)}
+    methods = _CELL_METHOD.findall(re.sub(r"\(.*?\)", "", array.text("cell_methods")))
+    over_time = [method for axes, method in methods if names.intersection(axes.replace(":", " ").split())]
+    return str(over_time[-1]).lower() if over_time else ""
+
+
+def _holds_classes(array: NamedArray) -> bool:
+    """Flags beside a scale, or outside the valid range, only mark the gaps in a measurement."""
+    if is_packed(array) or not {"flag_values", "flag_masks"} & array.attributes.keys():
+        return False
+    flags, (low, high) = _numbers(array.attributes.get("flag_values")), _stated_limits(array)
+    return not flags.size or high < low or bool(((low <= flags) & (flags <= high)).any())
+
+
+def _limit_attributes(array: NamedArray) -> list[NDArray[Any]]:
+    """Return the lower and the upper end of the valid range, each of which is empty unless it is stated."""
+    both = _numbers(array.attributes.get("valid_range"))
+    if both.size == 2:
+        return [both[:1], both[1:]]
+    return [_numbers(array.attributes.get(name)) for name in ("valid_min", "valid_max")]
+
+
+def _stated_limits(array: NamedArray) -> Limits:
+    low, high = _limit_attributes(array)
+    return low.item() if low.size == 1 else -math.inf, high.item() if high.size == 1 else math.inf
 
 
 def _ordered(first: float, second: float) -> Limits:
