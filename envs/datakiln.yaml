@@ -21,6 +21,8 @@ dependencies:
   - protobuf>=5.26.1
   - pyarrow>=20
   - pydantic>=2.11
+  - pyproj>=3.7
+  - python-dateutil>=2.9
   - python-isal>=1.7
   - python-xxhash>=3.5
   - pyyaml>=6.0.1
