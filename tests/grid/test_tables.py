@@ -1,36 +1,27 @@
-"""Tables as people and programs save them give the clean cube, or a message that names the cause."""
+"""Datasets of tables give the cube that pandas and scikit-learn give, or a message that names the cause."""
 
-import gzip
-import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-from pyarrow import feather
 
 from datakiln.grid import PatchDataset, Stitcher
-from tests.grid.tables import assert_close, plain_cube, table_of
+from tests.grid.tables import plain_cube, table_of
+from tests.grid.tabular.files import MID_MONTH, TABLE, assert_close, dated, save
 
 TYPED = Path(__file__).with_name("typed")
 TYPED_SPLITS = {"train": [2000, 2000], "test": [2001, 2001]}
-TABLE = table_of().round(3)
-TABLE.loc[::7, "pco2"] = np.nan
 CLEAN = plain_cube(TABLE, ("2000-01", "2001-12"))
-MID_MONTH = pd.to_datetime(TABLE[["year", "month"]].assign(day=16))
-TEXT = TABLE.to_csv(index=False)
+STARTS = MID_MONTH - pd.Timedelta(days=15)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Feather V1")
 
 
-def dated(times):
-    return TABLE.drop(columns=["year", "month"]).assign(time=times)
-
-
-def saved(sea, text, name="sea.csv"):
-    (sea.project.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return name
+@pytest.fixture(params=["source", "sources"])
+def naming(request):
+    """Return the settings that name some files, in each of the two ways."""
+    return lambda path: {"source": path} if request.param == "source" else {"source": None, "sources": {"sea": path}}
 
 
 @pytest.mark.parametrize(
@@ -67,127 +58,6 @@ def test_each_bad_table_is_refused_with_its_cause(sea, name, words):
     assert [word for word in (name, *words) if word not in message] == []
 
 
-FRAMES = {
-    "names": TABLE.rename(columns={"year": " YEAR", "latitude": "Lat (deg N)", "longitude": "LONG", "pco2": "pCO2 "}),
-    "nullable": TABLE.convert_dtypes(),
-    "small integers": TABLE.astype({"year": "uint16", "month": "int8", "longitude": "int16"}),
-    "dictionaries": TABLE.astype("category"),
-    "numbers as text": TABLE.astype(str),
-    "text and flags beside": TABLE.assign(basin="Pacific", ok=True, tags=[[1]] * len(TABLE), saved=MID_MONTH),
-    "a saved index": TABLE.sample(frac=1, random_state=0),
-    "a named index": TABLE.sample(frac=1, random_state=0).rename_axis("row"),
-    "a reset index": TABLE.reset_index(),
-    "month names": TABLE.assign(month=MID_MONTH.dt.strftime("%b")),
-    "dates": dated(MID_MONTH.dt.date),
-    "periods": dated(MID_MONTH.dt.to_period("M")),
-    "midnight in Tokyo": dated((MID_MONTH - pd.Timedelta(days=15)).dt.tz_localize("Asia/Tokyo")),
-    "yyyymm": dated(TABLE.year * 100 + TABLE.month),
-    "dates in a dictionary": dated(MID_MONTH.astype(str).astype("category")),
-}
-
-
-@pytest.mark.parametrize("name", FRAMES)
-@pytest.mark.parametrize("suffix", ["feather", "parquet"])
-def test_columns_of_any_type_give_the_clean_cube(sea, name, suffix):
-    getattr(FRAMES[name], f"to_{suffix}")(sea.project.folder / f"t.{suffix}")
-    assert_close(sea.build(f"t.{suffix}", target=" PCO2").cube(), CLEAN)
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        *("%Y-%m", "%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y", "%m/%Y", "%YM%m", "%Y年%m月%d日"),
-        *(
-            "%d-%b-%Y",
-            "%B %Y",
-            "%a, %b %dth, %Y",
-            "%Y-%m-01T00:30:00+09:00",
-            "%Y-%m-%d %H:%M:%S.000 UTC",
-            "%Y%m%dT120000Z",
-        ),
-    ],
-)
-def test_dates_in_any_spelling_give_the_clean_cube(sea, spelling):
-    assert_close(sea.build(saved(sea, dated(MID_MONTH.dt.strftime(spelling)).to_csv(index=False))).cube(), CLEAN)
-
-
-TEXTS = {
-    "tabs": TABLE.to_csv(index=False, sep="\t"),
-    "windows": ("\ufeff" + TEXT.replace("\n", "\r\n")),
-    "decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
-    "only decimal commas": TABLE.astype(float).to_csv(index=False, sep=";", decimal=","),
-    "quoted decimal commas": TABLE.to_csv(index=False, decimal=","),
-    "spaces": TEXT.replace(",", ", "),
-    "an index": TABLE.to_csv(),
-    "an index that readr named": TABLE.to_csv(index_label="...1"),
-    "comments": "# Synthetic, monthly\n# lat and lon in degrees\n" + TEXT,
-    "a padded title": "Monthly means,,,,,\n,,,,,\n" + TEXT,
-    "empty rows": TEXT.replace("\n2001,1,", "\n\n,,,,,\n2001,1,") + ",,,,,\n\n  \n",
-    "an empty column": TEXT.replace("\n", ",\n"),
-    "text beside": TABLE.assign(basin='North, "east"').to_csv(index=False),
-    "gzip": gzip.compress(TEXT.encode()),
-    **{
-        f"missing as {word}": TABLE.to_csv(index=False, na_rep=word)
-        for word in ("NA", "NaN", "#N/A", "#NV", "#N/D", "#WERT!", "null", "-", ".", " ")
-    },
-}
-
-
-@pytest.mark.parametrize("name", TEXTS)
-def test_text_in_any_dialect_gives_the_clean_cube(sea, name):
-    assert_close(sea.build(saved(sea, TEXTS[name], "it's [1].csv" + ".gz" * (name == "gzip"))).cube(), CLEAN)
-    assert sea.warnings == ""
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (dated(MID_MONTH.dt.strftime("03/%m/%Y")).to_csv(), ["'03/01/2000' is ambiguous", "2001-04-03"]),
-        (dated(MID_MONTH.dt.strftime("%d/%m/%y")).to_csv(), ["data row 1", "'16/01/00'"]),
-        (dated(TABLE.year + TABLE.month / 13).to_csv(), ["data row 1", "'2000.07"]),
-        (TABLE.assign(sst="1,013.25").to_csv(), ["`sst`", "thousands separator"]),
-        (TABLE.assign(sst="1,013").to_csv(), ["`sst`", "'1,013'"]),
-        (TEXT[:-20], ["the row '2002 12 3.5", "of 6 fields"]),
-        (TEXT.replace("\n2001,3,0.5,", "\n2001,3,0,5,", 1), ["the row '2001 3 0 5", "7 of 6 fields"]),
-        (TABLE.to_csv(sep="\t", index_label=False), ["7 of 6 fields", "row.names = FALSE"]),
-        (TABLE.to_csv(na_rep="####"), ["`pco2` holds the text '####'"]),
-        (TEXT + "Source: synthetic\n", ["the row 'Source: synthetic'"]),
-        (TEXT.replace("latitude", "y"), ["coordinates: {latitude: ...}"]),
-        (TEXT.replace("sst", "pco2"), ["two columns are named `pco2`"]),
-        (TEXT.partition("\n")[0], ["has no rows"]),
-        (TEXT.partition("\n")[2], ["no header"]),
-        ("", ["no header"]),
-        (TEXT.encode("utf-16"), ["UTF-8"]),
-    ],
-    ids=lambda value: value[0] if isinstance(value, list) else "",
-)
-def test_text_that_is_ambiguous_or_damaged_is_refused_with_its_cause(sea, text, words):
-    message = sea.refusal(saved(sea, text))
-    assert [word for word in ("sea.csv", *words) if word not in message] == []
-
-
-def test_a_slip_far_down_is_named_with_its_row_and_matters_only_if_its_column_is_used(sea):
-    table = table_of(range(50), range(50)).round(2).astype({"sst": object})
-    table.loc[80_000, "sst"] = "n.d"
-    name = saved(sea, table.to_csv(index=False))
-    assert "data row 80,001: `sst` holds the text 'n.d'" in sea.refusal(name)
-    assert sea.build(name, columns=[]).cube().shape == (50, 50, 24, 1)
-
-
-def test_a_parquet_file_cut_short_is_named(sea):
-    TABLE.to_parquet(sea.project.folder / "t.parquet")
-    os.truncate(sea.project.folder / "t.parquet", 3000)
-    assert "t.parquet is cut short" in sea.refusal("t.parquet")
-
-
-def test_one_huge_batch_and_named_coordinates(sea):
-    table = table_of(range(70), range(70))
-    renamed = pa.Table.from_pandas(table.rename(columns={"latitude": "row y", "year": "jahr"}))
-    feather.write_feather(renamed, sea.project.folder / "t.feather", chunksize=len(table))
-    sea.build("t.feather", coordinates={"latitude": "Row_Y", "year": "Jahr"})
-    assert_close(sea.cube("test"), plain_cube(table, ("2001-11", "2002-12")))
-
-
 def test_files_may_divide_the_data_by_time_and_by_variable_in_any_formats(sea):
     folder = sea.project.folder
     for year, rows in TABLE.groupby("year"):
@@ -219,3 +89,64 @@ def test_annual_steps_have_no_month(sea):
     assert "Set `time_step: year`" in sea.refusal(table)
     cube = sea.build(table, time_step="year", window=2, norm_columns=[]).cube("test")
     assert_close(cube[0, 1], table.query("year > 2000 and latitude == 0.5 and longitude == 11").to_numpy("f4"))
+
+
+@pytest.mark.parametrize("names", [("pco2 (uatm)", "pco2"), ("PCO2", "pco2 [uatm]"), ("pco2 (uatm)", "pco2 (µatm)")])
+def test_a_column_with_and_without_its_unit_is_one_channel(sea, naming, names):
+    for number, rows in enumerate((TABLE[:200], TABLE[200:])):
+        save(sea, rows.rename(columns={"pco2": names[number]}).to_csv(index=False), f"{number}.csv")
+    assert_close(sea.build(**naming("[01].csv")).cube(), CLEAN)
+
+
+def test_brackets_that_tell_columns_apart_are_no_unit(sea):
+    save(sea, TABLE[:200].assign(**{"sst (max)": 40}).to_csv(index=False), "0.csv")
+    save(sea, TABLE[200:].to_csv(index=False), "1.csv")
+    highest = sea.build("[01].csv", norm_columns=[]).cube()[..., 5]
+    assert (highest[:, :, :10] == 40).all()
+    assert np.isnan(highest[:, :, 10:]).all()
+
+
+@pytest.mark.parametrize("years", [[1957], [1850, 1921, 1970]])
+def test_a_few_real_old_rows_are_kept(sea, naming, years):
+    old = TABLE[: len(years)].assign(year=years)
+    save(sea, pd.concat([old, TABLE]).to_csv(index=False))
+    cube = sea.build(**naming("t.csv"), splits={"train": [years[0], 2001]}, window=1, norm_columns=[]).cube()
+    assert [cube[0, cell, 12 * (year - years[0]), -1] for cell, year in enumerate(years)] == old.pco2.astype(
+        "f4"
+    ).tolist()
+
+
+@pytest.mark.parametrize(
+    ("zone", "shift", "as_text"),
+    [("Europe/Berlin", "2h", False), ("Asia/Kolkata", "6h", True), ("Asia/Tokyo", "9h", False)],
+)
+def test_local_midnights_stored_as_utc_are_warned_of_and_a_shift_mends_them(sea, naming, zone, shift, as_text):
+    times = STARTS.dt.tz_localize(zone).dt.tz_convert("UTC")
+    dated(times.astype(str) if as_text else times).to_parquet(sea.project.folder / "t.parquet")
+    warnings = sea.build(**naming("t.parquet")).warnings
+    assert [word for word in ("time zone", "UTC", f"`shift: {shift}`") if word not in warnings] == []
+    assert_close(sea.build(None, sources={"sea": {"path": "t.parquet", "shift": shift}}).cube(), CLEAN)
+
+
+@pytest.mark.parametrize("before", ["1s", "24h", "15D"])
+def test_stamps_at_the_end_or_in_the_middle_of_a_month_are_no_lost_zone(sea, before):
+    assert_close(sea.build(dated(STARTS + pd.DateOffset(months=1) - pd.Timedelta(before))).cube(), CLEAN)
+    assert sea.warnings == ""
+
+
+def test_the_sample_with_a_lost_zone_is_warned_of(sea, samples):
+    sea.build(samples / "cases/zone_lost/in.parquet", target="v", splits={"train": [2000, 2003]})
+    assert "2000-12-31 23:00 UTC does. If these are local midnights" in sea.warnings
+
+
+@pytest.mark.parametrize("west", [0, -180, 20])
+def test_a_meridian_given_at_both_ends_counts_once(sea, naming, west):
+    table = table_of(longitudes=range(west, west + 360, 60))
+    closing = table[table.longitude == west].assign(longitude=west + 360)
+    save(sea, pd.concat([table, closing]).sample(frac=1, random_state=0).to_csv(index=False))
+    assert_close(sea.build(**naming("t.csv")).cube(), plain_cube(table, ("2000-01", "2001-12")))
+
+
+def test_a_plain_source_keeps_both_ends_with_a_warning_where_they_differ(sea):
+    assert sea.build(table_of(longitudes=range(0, 361, 60))).cube().shape[1] == 7
+    assert "0 and 360 are one meridian" in sea.warnings

@@ -8,6 +8,7 @@ import pandas as pd
 
 from datakiln.grid.field import ReadOptions
 from datakiln.grid.formats.detection import format_of
+from tests.grid.tables import table_of
 
 
 def write(path, content):
@@ -61,3 +62,26 @@ class Described:
 def assert_close(found, expected):
     """Values may be rounded to float32 before they are normalized."""
     np.testing.assert_allclose(found, expected, rtol=2e-7, atol=2e-6, strict=True)
+
+
+TABLE = table_of().round(3)
+TABLE.loc[::7, "pco2"] = np.nan
+TEXT = TABLE.to_csv(index=False)
+MID_MONTH = pd.to_datetime(TABLE[["year", "month"]].assign(day=16))
+
+
+def dated(times):
+    """Return `TABLE` with these times in place of its years and months."""
+    return TABLE.drop(columns=["year", "month"]).assign(time=times)
+
+
+def assert_is_the_table(file, first_year=2000):
+    """Check that the channels, places, months and values are those of `TABLE`."""
+    names = [name for name, field in file.fields.items() if not (field.is_text or field.is_passed_over)]
+    assert [name.lower() for name in names] == ["sst", "pco2"]
+    assert file.place.latitude.centres.tolist() == [0.5, 1.5, 2.5, 3.5]
+    assert file.place.longitude.centres.tolist() == [10, 11, 12, 13, 14]
+    moments = np.datetime64("0000-01-01T00:00:00") + file.times.stamps
+    np.testing.assert_array_equal(moments.astype("datetime64[M]"), np.datetime64(f"{first_year}-01") + np.arange(36))
+    for name in names:
+        np.testing.assert_array_equal(file.maps(name).ravel(), TABLE[name.lower()])

@@ -159,9 +159,11 @@ def _with_quoting(header: Header, lines: Sequence[bytes]) -> Header:
     """
     rows = lines[header.data_line : header.data_line + _ROWS_THAT_SHOW_QUOTING]
     telling = [text for row in rows if (b"'" in row or b'\\"' in row) and not is_comment(text := _decoded(row))]
-    for quote, escape in itertools.product((header.quote, "'"), (None, "\\")):
-        if all(len(split_line(text, header.separator, quote, escape)) == header.fields for text in telling):
-            return replace(header, quote=quote, escape=escape)
+    named = len(header.names)
+    for quote, escape, fields in itertools.product((header.quote, "'"), (None, "\\"), (header.fields, named)):
+        split_rows = (split_line(text, header.separator, quote, escape) for text in telling)
+        if all(len(cells) == fields and not any(cells[named:]) for cells in split_rows):
+            return replace(header, quote=quote, escape=escape, fields=fields)
     return header
 
 
