@@ -226,9 +226,11 @@ def _seconds(moment: datetime) -> int:
 
 
 def _quantity(header: Header, times: RecordTimes) -> Quantity:
-    if header.step_type != "accum":
-        return quantity_in(header.units) or "plain"
-    return "running_total" if times.share_a_start else "total"
+    if header.step_type == "accum":
+        return "running_total" if times.share_a_start else "total"
+    quantity = quantity_in(header.units) or "plain"
+    # The mean of a flag such as "it rains" is a share of the time.
+    return "plain" if quantity == "class" and header.step_type.startswith("avg") else quantity
 
 
 def _vector(header: Header) -> geometry.Component | None:

@@ -38,6 +38,8 @@ _DATE = struct.Struct(">H5B")
 _SECONDS_IN_UNIT = {0: 60, 1: 3600, 2: 86_400, 10: 3 * 3600, 11: 6 * 3600, 12: 12 * 3600, 13: 1, 14: 900, 15: 1800}
 _MONTHS_IN_UNIT = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
 _HOURS, _SECONDS = 1, 13
+_ALONG_GRID_AXES = 0x08
+_SIGN = 0x80000000
 
 _AXES = (
     *("number", "directionNumber", "frequencyNumber", "percentileValue", "quantileValue", "derivedForecast"),
@@ -279,7 +281,7 @@ class MessageFile:
         timeless, lead, end = bytearray(section), 0, None
         if lead_at:
             lead = int.from_bytes(section[lead_at : lead_at + 4])
-            lead = 0x80000000 - lead if lead & 0x80000000 else lead  # The first bit is a sign.
+            lead = _SIGN - lead if lead & _SIGN else lead
             timeless[lead_at : lead_at + 4] = bytes(4)
         if end_at:
             with suppress(ValueError):
@@ -344,7 +346,8 @@ def _header_and_timing(handle: Any) -> tuple[Header, _Timing]:
         step_type=step_type,
         levels=tuple(stated.items()),
         grid=text("md5GridSection") + text("gridDefinition"),
-        has_grid_axes=bool(_optional(handle, "uvRelativeToGrid")),
+        # The template of polar stereographic grids in edition 2 has this flag, and no key `uvRelativeToGrid` for it.
+        has_grid_axes=bool((_optional(handle, "resolutionAndComponentFlags") or 0) & _ALONG_GRID_AXES),
         is_seasonal=bool(timing.month),
     )
     return header, timing
@@ -354,7 +357,7 @@ def _timing_1(handle: Any) -> _Timing:
     """Edition 1 has many ways to state a range, which ecCodes knows. Only months are counted here."""
     unit = eccodes.codes_get_long(handle, "unitOfTimeRange")
     unit = unit if unit in _MONTHS_IN_UNIT else _SECONDS
-    eccodes.codes_set_long(handle, "stepUnits", 254 if unit == _SECONDS else unit)
+    eccodes.codes_set_long(handle, "stepUnits", unit)
     start, end = (eccodes.codes_get_long(handle, key) for key in ("startStep", "endStep"))
     return _Timing(unit, start, unit, end - start)
 
@@ -368,7 +371,9 @@ def _timing_2(handle: Any) -> _Timing:
     # With several ranges, or one that runs over the starts of forecasts, a length is not that of the whole interval.
     if ranges > 1 or _optional(handle, "typeOfTimeIncrement") == 1:
         return _Timing(unit, 0, _HOURS, None)
-    return _Timing(unit, 0, _optional(handle, "indicatorOfUnitForTimeRange"), _optional(handle, "lengthOfTimeRange"))
+    length = _optional(handle, "lengthOfTimeRange")
+    is_stated = length is not None and not length & _SIGN
+    return _Timing(unit, 0, _optional(handle, "indicatorOfUnitForTimeRange"), length if is_stated else None)
 
 
 def _interval(
