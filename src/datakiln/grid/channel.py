@@ -1,6 +1,8 @@
 """Channels: what each is, and which variables it is made from."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,7 +11,7 @@ from datakiln.grid.expression import Expression
 from datakiln.grid.format import COORDINATE_CHANNELS, COORDINATES, Quantity, TimeStep
 from datakiln.grid.names import coordinate_named, find_name, folded
 
-EXPRESSION_COORDINATES = ("year", "month", "day", "hour", "day_of_year", "latitude", "longitude")
+EXPRESSION_COORDINATES = ("year", "month", "day", "hour", "day_of_year", "latitude", "longitude", "insolation")
 """What the expression of a derived channel may use besides channels."""
 
 Timing = Literal["dated", "points", "static", "climatology", "derived"]
@@ -37,6 +39,8 @@ class Channel:
     """The variables of files that its values are made from. Each level is a variable of its own."""
     flags: frozenset[str] = frozenset()
     """Likewise, the variables that its source's `where` chooses values by."""
+    lags: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For a derived channel, each channel that it is made from, directly or not, and how many steps back."""
     is_series: bool = False
     """Whether it is the same in every cell. It then observes no cell, and says nothing of where the land is."""
     is_optional: bool = False
@@ -49,6 +53,15 @@ class Channel:
     reach: Reach = "within"
     shift: int = 0
     """The seconds by which its records were moved."""
+    time_step: TimeStep = "month"
+    """That of its blocks: the dataset's, or a longer one if a record holds for several of the dataset's steps."""
+
+    @property
+    def full_turn(self) -> float:
+        """For an angle, 360 or its like in the channel's unit; 0 for any other quantity."""
+        if self.quantity != "angle":
+            return 0
+        return math.tau if self.units.lower().startswith("rad") else 360
 
 
 class Channels:
@@ -80,13 +93,10 @@ class Channels:
         """Return the coordinate that a name stands for, such as `latitude` for `lat`, or None."""
         return coordinate_named(name, self._time_step, self._coordinates, is_channel=bool(self.find(name)))
 
-    def behind(self, name: str) -> Iterator[Channel]:
-        """Yield the channel of that name, if there is one, and once each all channels that it is derived from."""
-        wanted = {found.name} if (found := self.find(name)) else set()
-        for channel in reversed(self.by_name.values()):
-            if channel.name in wanted:
-                wanted.update(channel.arguments.values())
-                yield channel
+    def behind(self, name: str) -> list[Channel]:
+        """Return the channel of that name, if there is one, and all channels that it is derived from."""
+        channel = self.find(name)
+        return [channel, *(self.by_name[behind] for behind in channel.lags)] if channel else []
 
     def loaded_behind(self, names: Sequence[str]) -> list[Channel]:
         """Return the loaded channels that these channels are made from, in the order of their sources."""
@@ -99,21 +109,27 @@ class Channels:
         return sorted(needed - {*self.by_name, *EXPRESSION_COORDINATES}) if self.find(name) else [name]
 
     def _derived(self, name: str, text: str) -> Channel:
-        arguments, used = {}, []
-        for spelled in Expression(text).names:
-            if channel := self.find(spelled):
-                arguments[spelled] = channel.name
-                used.append(channel)
-            else:
-                of_time = folded(spelled) if folded(spelled) in EXPRESSION_COORDINATES else spelled
-                arguments[spelled] = self.coordinate(spelled) or of_time
+        expression, arguments, quantities = Expression(text), {}, {}
+        lags: dict[str, set[int]] = defaultdict(set)
+        for spelled, own_lags in expression.lags.items():
+            channel = self.find(spelled)
+            of_time = folded(spelled) if folded(spelled) in EXPRESSION_COORDINATES else spelled
+            arguments[spelled] = channel.name if channel else self.coordinate(spelled) or of_time
+            quantities[spelled] = channel.quantity if channel else "plain"
+            for behind, earlier in {channel.name: (0,), **channel.lags}.items() if channel else ():
+                lags[behind] |= {lag + more for lag in own_lags for more in earlier}
+        expression.check_text_variables(())
+        used = [self.by_name[behind] for behind in lags]
         return Channel(
             name,
             text,
             "derived",
+            quantity=expression.quantity_of(quantities),
             arguments=arguments,
             origins=frozenset[str]().union(*(channel.origins for channel in used)),
             flags=frozenset[str]().union(*(channel.flags for channel in used)),
+            lags={behind: tuple(sorted(steps)) for behind, steps in lags.items()},
             is_optional=any(channel.is_optional for channel in used),
             is_double=True,
+            time_step=self._time_step,
         )

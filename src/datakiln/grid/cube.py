@@ -3,6 +3,7 @@
     cube.npy         the normalized values: float32, in the order `CELLS_FIRST` or `TIME_FIRST`
     coverage.bits    one bit for each cell and step, so that an index need not read the cube: a layer for each target
                      says where it has a label, and a last layer says where anything was observed
+    filled.npy       with `fill`, which values were filled: as the cube, but of booleans, and of those channels alone
     axes.npz         the cube's axes and channels, which the index completes as the split's meta
 """
 
@@ -19,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.disk import require_space, start_writeback, write_at
-from datakiln.grid.format import COVERAGE_FILE, CUBE_FILE
+from datakiln.grid.format import COVERAGE_FILE, CUBE_FILE, FILLED_FILE
 
 if sys.platform == "linux":
     import resource
@@ -97,19 +98,22 @@ class Cube:
 
 
 class CubeWriter:
-    """Divides a cube into tiles, and writes each to its place in the cube and its coverage. Threads may share one."""
+    """Divides a cube into tiles, and writes each to its place in the files. Threads may share one."""
 
-    def __init__(self, folder: Path, sizes: tuple[int, int, int, int], targets: int, dimensions: tuple[str, ...]) -> None:
-        """`sizes` are those of `CELLS_FIRST`, whatever the order of `dimensions` is."""
+    def __init__(
+        self, folder: Path, sizes: tuple[int, int, int, int], dimensions: tuple[str, ...], *, targets: int, filled: int
+    ) -> None:
+        """`sizes` are those of `CELLS_FIRST`, whatever `dimensions` is. `targets` and `filled` count channels."""
         self._sizes, self._is_time_first = sizes, dimensions == TIME_FIRST
         self.shape = tuple(sizes[CELLS_FIRST.index(name)] for name in dimensions)
         self._coverage_shape = _coverage_shape(*sizes[:3], targets)
-        self.size = 4 * math.prod(sizes) + math.prod(self._coverage_shape)
-        require_space(folder, self.size)
-        header = io.BytesIO()
-        np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": self.shape})
-        self._start = (folder / CUBE_FILE).write_bytes(header.getvalue())
-        self._cube = os.open(folder / CUBE_FILE, os.O_WRONLY)
+        self.size = 4 * math.prod(sizes)
+        require_space(folder, self.size + math.prod(self._coverage_shape) + math.prod(sizes[:3]) * filled)
+        self._cube = _TiledArray(folder / CUBE_FILE, self.shape, np.dtype("<f4"), self._is_time_first)
+        self._filled = None
+        if filled:
+            shape = (*self.shape[:3], filled)
+            self._filled = _TiledArray(folder / FILLED_FILE, shape, np.dtype(bool), self._is_time_first)
         self._coverage = os.open(folder / COVERAGE_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
 
     def tiles(self) -> Iterator[tuple[slice, slice]]:
@@ -122,35 +126,53 @@ class CubeWriter:
             for south in range(0, latitudes, height):
                 yield slice(start, start + length), slice(south, min(south + height, latitudes))
 
-    def write(self, first_step: int, south: int, values: NDArray[np.float32], layers: NDArray[np.bool_]) -> None:
-        """Write a tile. `values` is (channel, step, latitude, longitude), and `layers` is its coverage likewise."""
-        if self._is_time_first:
-            for step, maps in enumerate(values.transpose(1, 2, 3, 0), first_step):
-                self._write_run(maps, (step, south, 0))
-        else:
-            for row, parallel in enumerate(values.transpose(2, 3, 1, 0), south):
-                if values.shape[1] == self.shape[2]:
-                    self._write_run(parallel, (row, 0, 0))
-                    continue
-                for column, series in enumerate(np.ascontiguousarray(parallel)):
-                    write_at(self._cube, series.data, self._offset_of((row, column, first_step)))
+    def write(
+        self, step: int, south: int, values: NDArray[np.float32], layers: NDArray[np.bool_], filled: NDArray[np.bool_]
+    ) -> None:
+        """Write the tile that begins at that step and latitude. Each array is (channel, step, latitude, longitude)."""
+        self._cube.write(step, south, values)
+        if self._filled:
+            self._filled.write(step, south, filled)
         bits = np.ascontiguousarray(np.packbits(layers, axis=-1).transpose(2, 0, 1, 3))
         for row, layer in np.ndindex(bits.shape[:2]):
-            offset = np.ravel_multi_index((south + row, layer, first_step, 0), self._coverage_shape)
+            offset = np.ravel_multi_index((south + row, layer, step, 0), self._coverage_shape)
             write_at(self._coverage, bits[row, layer].data, int(offset))
 
     def close(self) -> None:
-        """Close both files."""
-        os.close(self._cube)
-        os.close(self._coverage)
+        """Close the files."""
+        for descriptor in (self._coverage, *(array.descriptor for array in (self._cube, self._filled) if array)):
+            os.close(descriptor)
 
-    def _write_run(self, values: NDArray[np.float32], position: tuple[int, int, int]) -> None:
-        write_at(self._cube, np.ascontiguousarray(values).data, self._offset_of(position))
-        start_writeback(self._cube, self._offset_of(position), values.nbytes)
+
+class _TiledArray:
+    """A `.npy` file in the order of a cube, which is written one tile at a time."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], is_time_first: bool) -> None:
+        self._shape, self._cell_bytes, self._is_time_first = shape, dtype.itemsize * shape[3], is_time_first
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        self._start = path.write_bytes(header.getvalue())
+        self.descriptor = os.open(path, os.O_WRONLY)
+
+    def write(self, first_step: int, south: int, values: NDArray[Any]) -> None:
+        if self._is_time_first:
+            for step, maps in enumerate(values.transpose(1, 2, 3, 0), first_step):
+                self._write_run(maps, (step, south, 0))
+            return
+        for row, parallel in enumerate(values.transpose(2, 3, 1, 0), south):
+            if values.shape[1] == self._shape[2]:
+                self._write_run(parallel, (row, 0, 0))
+                continue
+            for column, series in enumerate(np.ascontiguousarray(parallel)):
+                write_at(self.descriptor, series.data, self._offset_of((row, column, first_step)))
+
+    def _write_run(self, values: NDArray[Any], position: tuple[int, int, int]) -> None:
+        write_at(self.descriptor, np.ascontiguousarray(values).data, self._offset_of(position))
+        start_writeback(self.descriptor, self._offset_of(position), values.nbytes)
 
     def _offset_of(self, position: tuple[int, int, int]) -> int:
         outer, middle, inner = position
-        return self._start + 4 * self.shape[3] * ((outer * self.shape[1] + middle) * self.shape[2] + inner)
+        return self._start + self._cell_bytes * ((outer * self._shape[1] + middle) * self._shape[2] + inner)
 
 
 def read_coverage(folder: Path, latitudes: int, longitudes: int, steps: int, targets: int) -> NDArray[np.uint8]:

@@ -7,6 +7,7 @@ out with NumPy. A condition is 1 where it holds, 0 where it does not, and missin
 import ast
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from itertools import pairwise
@@ -20,6 +21,10 @@ from datakiln.grid.format import Quantity
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
+MAX_LAG = 100_000
+
+Lookup = Callable[[str, int], NDArray[Any]]
+"""Returns the values that a variable had so many steps before."""
 
 _ONE_ARGUMENT = (
     *("abs", "sign", "floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log2", "log10", "log1p"),
@@ -70,10 +75,13 @@ class Expression:
     text: str
     names: tuple[str, ...]
     """The variables that it uses, as it spells them, in the order of their first use."""
+    lags: dict[str, set[int]]
+    """For each variable, how many steps back it is used: 0, unless it stands inside `lag`."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self._variables: dict[str, str] = {}
+        self.lags = defaultdict(set)
         self._compared_with_text: set[str] = set()
         self._used_as_numbers: set[str] = set()
         if len(text) > MAX_LENGTH:
@@ -82,7 +90,7 @@ class Expression:
             self._tree = ast.parse(_TOKEN.sub(self._as_python, " ".join(text.splitlines())).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._error("cannot be read", _HOW_TO_WRITE) from None
-        self._check(self._tree, 0)
+        self._check(self._tree, depth=0, lag=0)
         self.names = tuple(self._variables.values())
 
     @classmethod
@@ -111,7 +119,7 @@ class Expression:
             match node:
                 case ast.Name(name) if name in self._variables:
                     return {quantities[self._variables[name]]}
-                case ast.Call(ast.Name("fill"), choices) | ast.Call(ast.Name("where"), [_, *choices]):
+                case ast.Call(ast.Name("fill" | "lag"), choices) | ast.Call(ast.Name("where"), [_, *choices]):
                     found = set().union(*map(of, choices))
                     return found if len(found) == 1 else {"plain"}
             operands = [of(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
@@ -136,6 +144,10 @@ class Expression:
 
         Arithmetic is in float64. The result is one of the given arrays itself if `is_variable`.
         """
+        return self.evaluate_in_time(lambda name, _: values[name])
+
+    def evaluate_in_time(self, values: Lookup) -> NDArray[np.floating[Any]]:
+        """Do as `evaluate` does, for an expression that may use `lag`."""
         with np.errstate(all="ignore"):
             return np.asarray(self._value(self._tree, values))
 
@@ -150,11 +162,19 @@ class Expression:
         self._variables[known] = name
         return f" {known} "
 
-    def _check(self, node: ast.expr, depth: int) -> None:
+    def _check(self, node: ast.expr, depth: int, lag: int) -> None:
         if depth > MAX_DEPTH:
             raise self._error(f"has operations nested more than {MAX_DEPTH} deep", "Simplify it.")
+        match node:
+            case ast.Call(ast.Name("lag"), [lagged, ast.Constant(int() as steps)], []) if 0 < steps <= MAX_LAG:
+                return self._check(lagged, depth + 1, lag + steps)
+            case ast.Call(ast.Name("lag")):
+                raise self._error("misuses `lag`", f"Write `lag(x, n)`, where n is from 1 to {MAX_LAG:,} steps.")
+            case ast.Name(name) if name in self._variables:
+                self.lags[self._variables[name]].add(lag)
         for operand in self._operands(node):
-            self._check(operand, depth + 1)
+            self._check(operand, depth + 1, lag)
+        return None
 
     def _operands(self, node: ast.expr) -> list[ast.expr]:
         """Return the parts of a node that are still to be checked, or raise if it is not allowed."""
@@ -207,7 +227,7 @@ class Expression:
                     return (self._variables[name], text) if name in self._variables else None
         return None
 
-    def _value(self, node: ast.expr, values: Mapping[str, NDArray[Any]]) -> Any:
+    def _value(self, node: ast.expr, values: Lookup) -> Any:
         def numbers(*nodes: ast.expr) -> list[NDArray[np.float64]]:
             return [np.asarray(self._value(operand, values), np.float64) for operand in nodes]
 
@@ -215,7 +235,9 @@ class Expression:
             case ast.Constant(int() | float() as number):
                 return float(number)
             case ast.Name(name):
-                return math.pi if name == "pi" else values[self._variables[name]]
+                return math.pi if name == "pi" else values(self._variables[name], 0)
+            case ast.Call(ast.Name("lag"), [lagged, ast.Constant(int() as steps)]):
+                return self._value(lagged, lambda name, lag: values(name, lag + steps))
             case ast.BoolOp(operator, conditions):
                 return reduce(lambda *pair: _applied(_OPERATORS[type(operator)], *pair), numbers(*conditions))
             case ast.UnaryOp(operator, operand):
@@ -228,9 +250,9 @@ class Expression:
         assert isinstance(node, ast.Compare)
         return self._comparison(node, values)
 
-    def _comparison(self, node: ast.Compare, values: Mapping[str, NDArray[Any]]) -> NDArray[np.float64]:
+    def _comparison(self, node: ast.Compare, values: Lookup) -> NDArray[np.float64]:
         if text_comparison := self._text_comparison(node):
-            texts = values[text_comparison[0]]
+            texts = values(text_comparison[0], 0)
             return np.where(texts == "", np.nan, (texts == text_comparison[1]) == isinstance(node.ops[0], ast.Eq))
         # A variable keeps its own type here, so that a stored float32 of 0.15 equals the 0.15 that was typed.
         sides = pairwise(self._value(side, values) for side in (node.left, *node.comparators))

@@ -22,6 +22,8 @@ COORDINATES = COORDINATE_CHANNELS["day"]
 
 Scaler = Literal["robust", "standard", "minmax"]
 Transform = Literal["log10", "log1p", "anomaly"]
+FillMethod = Literal["climatology", "nearest"]
+CoordinateChannels = Literal["values", "indices", "none"]
 Aggregation = Literal["mean", "sum", "min", "max", "first"]
 RegridMethod = Literal["conservative", "bilinear", "nearest"]
 TimeRole = Literal["static", "climatology", "yearly", "monthly", "daily"]
@@ -33,6 +35,7 @@ NORMALIZER_FILE = "normalizer.json"
 NORMALIZER_MAPS_FILE = "normalizer.npz"
 SCALERS_FILE = "normalizer.pkl"
 CUBE_FILE = "cube.npy"
+FILLED_FILE = "filled.npy"
 COVERAGE_FILE = "coverage.bits"
 AXES_FILE = "axes.npz"
 EMPTY_CHANNELS_FILE = "empty.json"
@@ -40,7 +43,7 @@ WEIGHTS_FILE = "weights.npz"
 INDEX_FILE = "index.npy"
 META_FILE = "meta.npz"
 
-SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy"}
+SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy", FILLED_FILE: "_filled.npy",}
 """By a file's name in the store, what follows the split's stem in its published name."""
 
 # A daily quarter-degree globe for 40 years is 720 x 1,440 x 14,610, and 0.9 TB with 15 channels.

@@ -8,14 +8,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import check_format_version
-from datakiln.grid.format import COORDINATE_CHANNELS, FORMAT_VERSION, HOURS_IN_STEP, Scaler, TimeStep, Transform
+from datakiln.grid.format import COORDINATE_CHANNELS, FORMAT_VERSION, HOURS_IN_STEP, CoordinateChannels, FillMethod, Scaler, TimeStep, Transform
 from datakiln.grid.legacy import Conventions, conventions_of
 from datakiln.grid.timeline import Timeline
 
@@ -29,6 +29,14 @@ class Scaling:
 
     center: float
     scale: float
+
+
+@dataclass(frozen=True)
+class Tendency:
+    """The mean and the standard deviation of a target's change over one step, in normalized units."""
+
+    mean: float
+    std: float
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Fit:
     target_upper: float | None
     legacy: bool
     time_step: TimeStep
-    coordinate_channels: Literal["values", "indices"]
+    coordinate_channels: CoordinateChannels
     latitude: tuple[float, ...]
     longitude: tuple[float, ...]
     target_count: int = 1
@@ -56,11 +64,16 @@ class Fit:
     transform: dict[str, Transform] = field(default_factory=dict)
     mask: str | None = None
     maps_checksum: str | None = None
-    """The XXH3 hash of the `normalizer.npz` that belongs to it. There is one with `mask` or an `anomaly`."""
+    """The XXH3 hash of the `normalizer.npz` that belongs to it. There is one with `mask` or a climatology."""
     units: dict[str, str] = field(default_factory=dict)
     """The unit of each channel that has one."""
     made_from: dict[str, list[str]] = field(default_factory=dict)
-    """For each channel of a source: its expression with the variables numbered, and then the unit of each variable."""
+    """For each channel of a source: its expression, and then the unit of each variable in that."""
+    scalers: dict[str, Scaler] = field(default_factory=dict)
+    """The channels that have another scaler than `scaler`."""
+    fill: dict[str, list[FillMethod]] = field(default_factory=dict)
+    tendencies: dict[str, Tendency] = field(default_factory=dict)
+    """With `lead`, one for each target that has values at two steps in a row."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -79,6 +92,17 @@ class Fit:
     def anomalies(self) -> list[str]:
         """The channels that a climatology is subtracted from."""
         return [name for name, transform in self.transform.items() if transform == "anomaly"]
+
+    @property
+    def with_climatology(self) -> list[str]:
+        """The channels that are anomalies, or are filled from their climatology."""
+        filled = [name for name, methods in self.fill.items() if "climatology" in methods]
+        return list(dict.fromkeys(self.anomalies + filled))
+
+    @property
+    def has_maps(self) -> bool:
+        """Whether a `normalizer.npz` belongs to it."""
+        return bool(self.mask or self.with_climatology)
 
     @property
     def conventions(self) -> Conventions:
@@ -114,6 +138,7 @@ def read_stored_fit(path: Path) -> Fit:
     content = json.loads(path.read_bytes())
     del content["format_version"]
     content["columns"] = {name: Scaling(**scaling) for name, scaling in content["columns"].items()}
+    content["tendencies"] = {name: Tendency(**tendency) for name, tendency in content["tendencies"].items()}
     content |= {key: tuple(value) for key, value in content.items() if isinstance(value, list)}
     return Fit(**content)
 
@@ -126,8 +151,8 @@ def _is_sound(fit: Fit) -> bool:
         and all(axis and list(axis) == sorted(set(axis)) for axis in (fit.latitude, fit.longitude))
         and min(scales) > 0
         and all(map(math.isfinite, numbers))
-        and set(fit.transform) <= set(fit.measured)
-        and bool(fit.maps_checksum) == bool(fit.mask or fit.anomalies)
+        and {*fit.transform, *fit.fill} <= set(fit.measured)
+        and bool(fit.maps_checksum) == fit.has_maps
     )
 
 
@@ -138,7 +163,7 @@ class NormalizerMaps:
     land: NDArray[np.bool_] | None = None
     """With `mask`, the cells in which that channel has no value in `train`: (latitude, longitude)."""
     climatologies: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    """For each `anomaly`, the `train` means in the source's units: (month, step of the day, latitude, longitude)."""
+    """For each of `Fit.with_climatology`, the `train` means in the source's units: (month, step of the day, latitude, longitude)."""
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {_CLIMATOLOGY + name: means for name, means in self.climatologies.items()}

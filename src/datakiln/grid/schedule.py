@@ -1,6 +1,8 @@
 """Schedules: which record of which file counts in which time step, and for how much."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -31,8 +33,13 @@ ROW = np.dtype(
         ("time", "<i8"),
         ("start", "<i8"),
         ("end", "<i8"),
+        ("stamp", "<i8"),
+        ("run", "<i8"),  # When its forecast began; -1 if it is of none.
+        ("lead", "<f8"),  # Its lead time, as `select` names it; NaN if it has none.
     ]
 )
+LOADED_COLUMNS = list(ROW.names or ())[:11]
+"""All that a load needs. The columns of times serve planning alone."""
 
 Rows = NDArray[Any]
 """An array of `ROW`."""
@@ -60,9 +67,17 @@ class Schedule:
         gaps = np.diff(np.unique(self.rows["time"]))
         return float(np.median(gaps)) if len(gaps) else None
 
+    def maps(self) -> Iterator[tuple[list[int], Rows]]:
+        """Yield the steps of each map, and the rows of its first step. Steps that one record spans share a map."""
+        made_of = [name for name in LOADED_COLUMNS if name not in ("step", "moment")]
+        for _, alike in groupby(runs_of(self.rows, "step"), key=lambda rows: rows[made_of].tolist()):
+            steps = list(alike)
+            yield [int(rows["step"][0]) for rows in steps], steps[0]
+
     def by_middle(self) -> Self:
-        """Put each record in the step that holds its middle. A step may get several."""
-        return self._placed(np.arange(len(self.rows)), self.timeline.steps_at(self.rows["time"]))
+        """Put each record in the step that holds its middle; on a boundary, in that on its timestamp's side."""
+        middles = self.rows["time"] - (self.rows["stamp"] < self.rows["time"])
+        return self._placed(np.arange(len(self.rows)), self.timeline.steps_at(middles))
 
     def by_middle_and_span(self) -> Self:
         """Put each record in the step of its middle. A step that gets none takes the nearest that spans all of it."""
@@ -110,7 +125,7 @@ class Schedule:
         """Return, for each row here, all `records` of its moment, with its step and its weight."""
         records = records[np.argsort(records["moment"], kind="stable")]
         first, stop = (np.searchsorted(records["moment"], self.rows["moment"], side) for side in ("left", "right"))
-        own, taken = _runs(first, stop - first)
+        own, taken = _consecutive(first, stop - first)
         return replace(self, rows=records)._placed(taken, self.rows["step"][own], self.rows["weight"][own])
 
     def _placed(self, records: NDArray[np.intp], steps: Integers, weights: Any = 1.0) -> Self:
@@ -129,7 +144,7 @@ class Schedule:
                 f"the time bounds of one record span {counts.max():,} steps.\n"
                 "Correct them, or set `time: static` if the record holds for all time."
             )
-        records, steps = _runs(first, counts)
+        records, steps = _consecutive(first, counts)
         start = np.maximum(start[records], timeline.starts(steps))
         end = np.minimum(end[records], timeline.starts(steps + 1))
         order = np.lexsort((start, steps))
@@ -140,12 +155,18 @@ def new_rows(files: Any, records: Any, times: Any = 0) -> Rows:
     """Return a row for each of these records, which stands for itself alone, at a timestamp."""
     rows = np.zeros(len(files), ROW)
     rows["file"], rows["record"], rows["factor"], rows["weight"] = files, records, 1, 1
-    for column in ("moment", "time", "start", "end"):
+    rows["run"], rows["lead"] = -1, np.nan
+    for column in ("moment", "time", "start", "end", "stamp"):
         rows[column] = times
     return rows
 
 
-def _runs(first: Integers, counts: Integers) -> tuple[NDArray[np.intp], Integers]:
+def runs_of(rows: Rows, column: str) -> list[Rows]:
+    """Cut the rows wherever the value in a column changes."""
+    return [rows] if len(rows) == 1 else np.split(rows, np.flatnonzero(np.diff(rows[column])) + 1)
+
+
+def _consecutive(first: Integers, counts: Integers) -> tuple[NDArray[np.intp], Integers]:
     """Lay runs of consecutive numbers end to end. Return each number's run, and the numbers."""
     runs = np.repeat(np.arange(len(counts)), counts)
     return runs, first[runs] + np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]

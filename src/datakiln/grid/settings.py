@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, model_validator
 
+from datakiln.core.errors import did_you_mean
 from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
-from datakiln.grid.format import Scaler, TimeStep, Transform
+from datakiln.grid.format import CoordinateChannels, FillMethod, Scaler, TimeStep, Transform
 from datakiln.grid.names import folded
-from datakiln.grid.source_settings import Coordinates, GridChoice, PlainSource, SourceSettings, as_time_step
-from datakiln.grid.splits import Dates, as_dates, first_day, last_day
+from datakiln.grid.source_settings import Coordinates, GridChoice, PlainSource, SourceSettings, as_list, as_time_step
+from datakiln.grid.splits import Dates, Split, as_split, first_day, last_day
 
 MAX_LEADS = 1000
 
@@ -40,6 +41,14 @@ def _is_count(value: Any) -> bool:
 
 def _in_lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_scalers(value: Any) -> Any:
+    """Refuse what is no scaler with one message, where pydantic would give one for each form of the setting."""
+    for name in map(_in_lower_case, value.values() if isinstance(value, dict) else [value]):
+        if name not in get_args(Scaler):
+            raise ValueError(f"{name!r} is no scaler. {did_you_mean(str(name), get_args(Scaler)).rstrip('.')}")
+    return {key: _in_lower_case(name) for key, name in value.items()} if isinstance(value, dict) else _in_lower_case(value)
 
 
 def _as_boxes(value: Any) -> Any:
@@ -95,10 +104,11 @@ class GridSettings(DatasetSettings):
     target: str | tuple[str, ...] = Field(
         description="The channel of the labels, or a list of them. Targets are the last channels, in that order."
     )
-    splits: dict[Name, Annotated[Dates, BeforeValidator(as_dates)]] = Field(
+    splits: dict[Name, Annotated[Dates | tuple[Dates, ...] | dict[str, Any], BeforeValidator(as_split)]] = Field(
         min_length=1,
         description="`{name: [first, last]}`, both included. An end is a year, a month or a day, as in "
-        "`[2006-04, 2008]`. Every label lies inside its split. The normalizer is fitted on `train`.",
+        "`[2006-04, 2008]`. A split may also be a list of such ranges, or `{from, to, every: 5, offset: 0}` in time "
+        "steps, where `offset` may be a list. Every label lies inside its split. The normalizer is fitted on `train`.",
     )
     window: PositiveInt = Field(
         description="The time steps in a sample's input. Without `lead`, the labels are the targets at the last one."
@@ -107,6 +117,11 @@ class GridSettings(DatasetSettings):
         default=None,
         description="For forecasts: how many steps after the window's last one the labels lie, as a number or a list. "
         "Nothing in the input is then zeroed.",
+    )
+    forcings: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        default=(),
+        description="With `lead`, channels that are known ahead: static maps, climatologies, and those derived from "
+        "time and place alone. A sample gains a last item, with their values at the labels' steps.",
     )
     patch: Annotated[PositiveInt | tuple[PositiveInt, PositiveInt] | Literal["whole"], BeforeValidator(_as_patch)] = (
         Field(description="The cells along each side of a sample, or `[rows, columns]`, or `whole` for whole maps.")
@@ -119,13 +134,19 @@ class GridSettings(DatasetSettings):
     derived: dict[str, str] = Field(
         default_factory=dict,
         description="`{channel: expression}`, over channels, earlier derived ones, and `year`, `month`, `day`, `hour`, "
-        "`day_of_year`, `latitude` and `longitude`. They are worked out before `transform`, and placed before the "
-        "targets.",
+        "`day_of_year`, `latitude`, `longitude` and `insolation`. `lag(x, n)` is `x` from n steps before. They are "
+        "worked out before `transform`, and placed before the targets.",
     )
     transform: dict[str, Annotated[Transform, BeforeValidator(_in_lower_case)]] = Field(
         default_factory=dict,
         description="`{channel: log10, log1p or anomaly}`, applied before the fit. `anomaly` subtracts the `train` "
         "mean of that cell and calendar month, and of that hour if a step is shorter than a day.",
+    )
+    fill: dict[str, Annotated[tuple[FillMethod, ...], BeforeValidator(as_list)]] = Field(
+        default_factory=dict,
+        description="`{channel: [climatology, nearest]}`: fill an input's missing values in that order, after the fit "
+        "and never on land. `climatology` is the `train` mean of that cell and time of year, and `nearest` the nearest "
+        "observed cell of the same step.",
     )
     holdout: Annotated[tuple[HoldoutBox, ...] | None, BeforeValidator(_as_boxes)] = Field(
         default=None,
@@ -140,8 +161,10 @@ class GridSettings(DatasetSettings):
     norm_columns: tuple[str, ...] | None = Field(
         default=None, description="The channels to normalize. By default, all but the coordinates."
     )
-    scaler: Scaler = Field(
-        default="robust", description="scikit-learn's `RobustScaler`, `StandardScaler` or `MinMaxScaler`."
+    scaler: Annotated[Scaler | dict[str, Scaler], BeforeValidator(_as_scalers)] = Field(
+        default="robust",
+        description="scikit-learn's `RobustScaler`, `StandardScaler` or `MinMaxScaler`; or one for each channel, as in "
+        "`{default: robust, tp: standard}`.",
     )
     stride: PositiveInt | None = Field(
         default=None, description="The cells from one patch to the next. By default half of `patch`, and at least 1."
@@ -178,10 +201,10 @@ class GridSettings(DatasetSettings):
         description="`{latitude: ..., longitude: ..., time: ...}`, or `year`, `month` and `day` in place of `time`. "
         "By default they are found by name, in any letter case: `lat`, `lon`, `time`, `date` and the like.",
     )
-    coordinate_channels: Literal["values", "indices"] = Field(
+    coordinate_channels: CoordinateChannels = Field(
         default="values",
         description="With `indices`, the latitude and longitude channels hold positions from 0, for models that "
-        "embed them.",
+        "embed them. With `none` there are no coordinate channels.",
     )
     time_step: Annotated[TimeStep, BeforeValidator(as_time_step)] = Field(
         default="month",
@@ -194,7 +217,7 @@ class GridSettings(DatasetSettings):
 
     allow: Allowed[GridRisk] = Field(
         default=(),
-        description="What is meant, although it is [refused by default](../docs/checks.md): `overlapping_splits`, "
+        description="What is meant, although it is [refused by default](../docs/reference/checks.md): `overlapping_splits`, "
         "`target_in_input`, `future_in_input`, `absent_channels`, `repeated_values` or `mixed_units`.",
     )
 
@@ -222,19 +245,18 @@ class GridSettings(DatasetSettings):
         """The steps ahead of each label; empty without `lead`."""
         return (self.lead,) if isinstance(self.lead, int) else self.lead or ()
 
-    @field_validator("splits")
-    @classmethod
-    def _dates_in_order(cls, splits: dict[str, Dates]) -> dict[str, Dates]:
-        for name, (first, last) in splits.items():
-            if first_day(first) > last_day(last):
-                raise ValueError(f"`{name}` ends before it begins. Write [{last}, {first}]")
-        return splits
+    @property
+    def all_splits(self) -> dict[str, Split]:
+        """The splits by name, in the order of their dates."""
+        splits = sorted((name, Split.of(setting)) for name, setting in self.splits.items())
+        return dict(sorted(splits, key=lambda named: (first_day(named[1].dates[0]), last_day(named[1].dates[1]))))
 
     @model_validator(mode="after")
     def _each_named_once(self) -> Self:
         if not self.targets:
             raise ValueError("`target` is an empty list. Name the channel to predict")
-        lists = {"target": self.targets, "lead": self.leads, "derived": self.derived, "transform": self.transform}
+        lists: dict[str, Any] = {"target": self.targets, "lead": self.leads, "forcings": self.forcings}
+        lists |= {"derived": self.derived, "transform": self.transform, "fill": self.fill}
         for key, entries in lists.items():
             names = [folded(str(entry)) for entry in entries]
             if len(set(names)) < len(names):
@@ -251,7 +273,11 @@ class GridSettings(DatasetSettings):
             raise ValueError("`splits` needs `train`, the years to fit on. To use an earlier fit, set `normalizer`")
         if self.legacy and self.time_step != "month":
             raise ValueError("`legacy` is for monthly data. Remove it, or remove `time_step`")
-        for key in ("mask", "derived", "transform", "holdout") if self.legacy else ():
+        if self.forcings and not self.leads:
+            raise ValueError("`forcings` are values at the steps of a forecast's labels. Set `lead`, or remove them")
+        if self.legacy and any(split != Split((split.dates,)) for split in self.all_splits.values()):
+            raise ValueError("`legacy` takes one range of dates for each split. Remove it, or give `[first, last]`")
+        for key in ("mask", "derived", "transform", "holdout", "fill") if self.legacy else ():
             if getattr(self, key):
                 raise ValueError(f"`legacy` gives the numbers of `ocean_mmap.py`, which has no `{key}`. Remove either")
         return self

@@ -51,7 +51,8 @@ def _checked_duration(text: str) -> str:
     return text
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """Take one name or number for a list of it."""
     return [value] if isinstance(value, str | int | float) else value
 
 
@@ -153,7 +154,7 @@ class SourceSettings(Settings):
         description="A file, a glob or a list of them. `{year}`, `{month}`, `{day}` and `{hour}` match digits, and "
         "date a file that has at most one record, in place of what it says itself."
     )
-    variables: Annotated[tuple[str, ...] | dict[str, str] | None, BeforeValidator(_as_list)] = Field(
+    variables: Annotated[tuple[str, ...] | dict[str, str] | None, BeforeValidator(as_list)] = Field(
         default=None,
         description="A list of names, or `{channel: name or expression}`. The variables of one expression may lie in "
         "different files. By default, all.",

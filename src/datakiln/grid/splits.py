@@ -1,7 +1,8 @@
 """The dates of a split, as the config gives them."""
 
 import re
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 Dates = tuple[int | str, int | str]
 """A split's first and last date, both included. A year is a number; a month or a day is text, such as "2006-04"."""
@@ -13,7 +14,53 @@ _MONTH_OR_DAY = re.compile(r"(\d{1,4})-(\d{1,2})(?:-(\d{1,2}))?")
 _EXAMPLES = "such as [1990, 2015] or [2006-04, 2008-06-30]"
 
 
-def as_dates(value: Any) -> Dates:
+@dataclass(frozen=True)
+class Split:
+    """The time steps of a split: those within its ranges, or every so many of them."""
+
+    ranges: tuple[Dates, ...]
+    every: int = 1
+    offsets: tuple[int, ...] = (0,)
+    """Which steps of each run of `every` it has, counted from its first date."""
+
+    @classmethod
+    def of(cls, setting: Any) -> Self:
+        """Return the split that `as_split` has spelled, in the settings or in a manifest."""
+        if isinstance(setting, dict):
+            return cls(((setting["from"], setting["to"]),), setting["every"], tuple(setting["offset"]))
+        ranges = setting if isinstance(setting[0], list | tuple) else [setting]
+        return cls(tuple((first, last) for first, last in ranges))
+
+    @property
+    def dates(self) -> Dates:
+        """Its first and its last date, which the names of its files give."""
+        firsts, lasts = zip(*self.ranges, strict=True)
+        return min(firsts, key=first_day), max(lasts, key=last_day)
+
+
+def as_split(value: Any) -> Any:
+    """Check a range, a list of ranges or `{from, to, every, offset}`, and return it in one spelling."""
+    if isinstance(value, dict):
+        return _as_recurring(value)
+    if isinstance(value, list | tuple) and any(isinstance(part, list | tuple) for part in value):
+        return tuple(map(_as_dates, value))
+    return _as_dates(value)
+
+
+def _as_recurring(value: dict[Any, Any]) -> dict[str, Any]:
+    if not {"from", "to"} <= value.keys() <= {"from", "to", "every", "offset"}:
+        raise ValueError("give `from` and `to`, and perhaps `every` and `offset`, as in {from: 1990, to: 2015, every: 5}")
+    every, offset = value.get("every", 1), value.get("offset", 0)
+    offsets = list(offset) if isinstance(offset, list | tuple) else [offset]
+    if type(every) is not int or not 1 <= every < 2**31:
+        raise ValueError("`every` is a number of time steps, at least 1")
+    if not offsets or not all(type(number) is int and 0 <= number < every for number in offsets):
+        raise ValueError(f"`offset` is a number of time steps from 0 to {every - 1}, or a list of those")
+    first, last = _as_dates([value["from"], value["to"]])
+    return {"from": first, "to": last, "every": every, "offset": sorted(set(offsets))}
+
+
+def _as_dates(value: Any) -> Dates:
     """Take `2001`, `[2001]`, `1990-2015`, `2006-04` and `[2006-04, 2008-06-30]` for what they mean."""
     ends = value
     if not isinstance(value, list | tuple):
@@ -23,7 +70,10 @@ def as_dates(value: Any) -> Dates:
         ends = years.groups() if years and not is_month else re.split(r"\s*,\s*|\s+(?:-|to)\s+", text)
     if len(ends) not in (1, 2):
         raise ValueError(f"give a first and a last year, month or day, {_EXAMPLES}")
-    return _as_end(ends[0]), _as_end(ends[-1])
+    first, last = _as_end(ends[0]), _as_end(ends[-1])
+    if first_day(first) > last_day(last):
+        raise ValueError(f"it ends before it begins. Write [{last}, {first}]")
+    return first, last
 
 
 def first_day(end: int | str) -> Day:

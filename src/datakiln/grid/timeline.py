@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from datakiln.core.errors import DataError
 from datakiln.core.wording import counted
 from datakiln.grid.format import HOURS_IN_STEP, TimeStep
-from datakiln.grid.splits import Dates, Day, dates_text, first_day, last_day
+from datakiln.grid.splits import Dates, Day, Split, first_day, last_day
 
 LAST_YEAR = 9999
 HOUR = 3600
@@ -51,19 +51,21 @@ class Timeline:
         """Return the timeline of these steps."""
         return replace(self, start=steps.start, stop=steps.stop)
 
-    def within(self, dates: Dates, split: str) -> Self:
-        """Return the timeline of those of its steps that lie in a split's dates, which must not divide a step."""
-        ends = self.seconds_between(dates)
-        steps = self.steps_at(ends).tolist()
-        for verb, date, second, step in zip(("begins", "ends"), dates, ends, steps, strict=True):
-            if self.starts(step) != second:
-                raise DataError(
-                    f"`{split}` {verb} inside a {self.unit}, at {date}.\n"
-                    f"Write a whole {self.unit}, such as {self.text(step)}, or set `time_step`."
-                )
-        if not (inside := range(max(steps[0], self.start), min(steps[1], self.stop))):
-            raise DataError(f"`{split}` needs {dates_text(dates)}, and the data runs from {self}.\nCorrect `splits`.")
-        return self.holding(inside)
+    def steps_in(self, split: Split, name: str) -> Integers:
+        """Return those of its steps that belong to a split, in ascending order. No date of it may divide a step."""
+        pieces = []
+        for dates in split.ranges:
+            ends = self.seconds_between(dates)
+            first, stop = self.steps_at(ends).tolist()
+            for verb, date, second, step in zip(("begins", "ends"), dates, ends, (first, stop), strict=True):
+                if self.starts(step) != second:
+                    raise DataError(
+                        f"`{name}` {verb} inside a {self.unit}, at {date}.\n"
+                        f"Write a whole {self.unit}, such as {self.text(step)}, or set `time_step`."
+                    )
+            steps = np.arange(max(first, self.start), min(stop, self.stop))
+            pieces.append(steps[np.isin((steps - first) % split.every, split.offsets)])
+        return np.unique(np.concatenate(pieces))
 
     def seconds_between(self, dates: Dates) -> tuple[int, int]:
         """Return the second at which the first date begins, and that at which the last one ends."""

@@ -1,36 +1,41 @@
 """Combining the records of one time step into one map, in memory that does not grow with their number."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from datakiln.grid.align.regrid import Map, Regridder
+from datakiln.grid.field import StoredMap
 from datakiln.grid.format import Aggregation
-from datakiln.grid.align.regrid import Map
-from datakiln.grid.sources.source_file import StoredMap
 
 # So many 16-bit integers are sure to fit an int32 when they are added up, and their number a uint8.
 MOST_PACKED_RECORDS = 255
 
 
 class Aggregator(Protocol):
-    """Combines the (latitude, longitude) records of one time step, which it is given one at a time."""
+    """Combines the records of one time step, which it is given one at a time, into a map on the dataset's grid."""
 
     def add(self, record: StoredMap, weight: float) -> None:
         """Take in a record. For `mean` the weight is relative; for `sum` it is the record's share in the step."""
 
-    def result(self) -> Map:
+    def result(self, regridder: Regridder) -> Map:
         """Return the step's map in physical units, with NaN for what is missing. At least one record was added."""
 
 
-def new_aggregator(method: Aggregation | None) -> Aggregator:
+def new_aggregator(method: Aggregation | None, *, is_class: bool = False, full_turn: float = 0) -> Aggregator:
     """Return an aggregator that passes over missing values, except that they make a `sum` missing.
 
-    With None or `first`, it is given just one record, and returns that.
+    With None or `first`, it is given just one record. For angles, `full_turn` is 360 or its like in their unit.
     """
-    if method in ("mean", "sum"):
-        return _Total(averaged=method == "mean")
-    return _Extreme(np.fmin if method == "min" else np.fmax)
+    extreme = _Extreme(np.fmin if method == "min" else np.fmax)
+    if is_class:
+        return _Classes(None if method == "mean" else extreme)
+    if full_turn:
+        return _Angles(None if method == "mean" else extreme, full_turn)
+    return _Total(averaged=method == "mean") if method in ("mean", "sum") else extreme
 
 
 class _Extreme:
@@ -38,14 +43,81 @@ class _Extreme:
 
     def __init__(self, choose: np.ufunc) -> None:
         self._choose = choose
-        self._kept: list[Map] = []
+        self.values: Map = np.empty(0)
 
     def add(self, record: StoredMap, weight: float) -> None:
-        values = record.physical()
-        self._kept = [self._choose(self._kept[0], values) if self._kept else values]
+        self.values = self._choose(self.values, record.physical()) if self.values.size else record.physical()
 
-    def result(self) -> Map:
-        return self._kept[0]
+    def result(self, regridder: Regridder) -> Map:
+        return regridder.amounts(self.values)
+
+
+class _Classes:
+    """Finds the class that covers most of a cell and step. With an `extreme`, that chooses in time instead."""
+
+    def __init__(self, extreme: _Extreme | None) -> None:
+        self._extreme = extreme
+        self._shares: dict[float, Any] = defaultdict(float)
+        self._observed: Any = False
+
+    def add(self, record: StoredMap, weight: float) -> None:
+        self._observed = self._observed | record.observed
+        if self._extreme:
+            self._extreme.add(record, weight)
+            return
+        for name, share in _each_class(record.physical()):
+            self._shares[name] += weight * share
+
+    def result(self, regridder: Regridder) -> Map:
+        if not self._observed.any():
+            return regridder.amounts(np.full(self._observed.shape, np.nan))
+        if self._extreme and regridder.method == "nearest":
+            return self._extreme.result(regridder)
+        shares = _each_class(self._extreme.values) if self._extreme else iter(sorted(self._shares.items()))
+        return regridder.classes(shares, self._observed)
+
+
+def _each_class(values: Map) -> Iterator[tuple[float, Map]]:
+    """Yield each class in ascending order, with a map that is 1 where it is and 0 elsewhere."""
+    for name in np.unique(values[~np.isnan(values)]).tolist():
+        yield name, (values == name).astype(np.float32)
+
+
+class _Angles:
+    """Averages directions as unit vectors. With an `extreme`, that chooses in time instead."""
+
+    def __init__(self, extreme: _Extreme | None, full_turn: float) -> None:
+        self._extreme, self._full_turn = extreme, full_turn
+        self._sines, self._cosines = _Total(averaged=True), _Total(averaged=True)
+
+    def add(self, record: StoredMap, weight: float) -> None:
+        if self._extreme:
+            self._extreme.add(record, weight)
+        else:
+            self._add_vectors(record.physical(), weight)
+
+    def result(self, regridder: Regridder) -> Map:
+        if self._extreme and regridder.method == "nearest":
+            return self._extreme.result(regridder)
+        if self._extreme:
+            self._add_vectors(self._extreme.values, 1)
+        return angles_of(self._cosines.result(regridder) + 1j * self._sines.result(regridder), self._full_turn)
+
+    def _add_vectors(self, angles: Map, weight: float) -> None:
+        vectors = unit_vectors_of(angles, self._full_turn)
+        self._sines.add(StoredMap.of(vectors.imag), weight)
+        self._cosines.add(StoredMap.of(vectors.real), weight)
+
+
+def unit_vectors_of(angles: Map, full_turn: float) -> NDArray[Any]:
+    """Return directions as complex numbers of length 1."""
+    return np.exp(2j * np.pi / full_turn * angles.astype(np.float64))
+
+
+def angles_of(vectors: NDArray[Any], full_turn: float) -> Map:
+    """Return the direction of each mean of unit vectors, from 0 up to a full turn; NaN where they cancel."""
+    turns = (np.angle(vectors) / (2 * np.pi)).round(12) % 1
+    return np.where(np.abs(vectors) > 1e-9, turns * full_turn, np.nan)
 
 
 class _Total:
@@ -72,13 +144,14 @@ class _Total:
             self._packed = _PackedTotal(record, weight)
         self._packed.add(record)
 
-    def result(self) -> Map:
+    def result(self, regridder: Regridder) -> Map:
         self._unpack()
         if not self._averaged:
-            return np.where(np.isclose(self._observed_weight, self._weight, rtol=1e-9, atol=0), self._total, np.nan)
+            is_complete = np.isclose(self._observed_weight, self._weight, rtol=1e-9, atol=0)
+            return regridder.amounts(np.where(is_complete, self._total, np.nan))
         means: Map = np.full(self._total.shape, np.nan)
         np.divide(self._total, self._observed_weight, out=means, where=self._observed_weight > 0)
-        return means
+        return regridder.amounts(means)
 
     def _unpack(self) -> None:
         if packed := self._packed:

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from datakiln.grid.align.cells import Cells, Floats
-from datakiln.grid.align.regrid import Map, Weights
+from datakiln.grid.grid import Floats, Grid
 
 # Areas are shared out by binning a square of points in each source cell, with this many along a target cell's side.
 POINTS_PER_TARGET_SIDE = 12
@@ -25,33 +24,20 @@ CANDIDATE_CELLS = 6
 NEWTON_STEPS = 8
 
 
-def curvilinear_weights(latitudes: Floats, longitudes: Floats, spacing: float, target: Cells) -> Weights:
-    """Return the weights that bring a curvilinear grid's maps onto `target`.
+class GridPair:
+    """Works out each kind of weight when it is first needed. Matrices are sparse, and (target cell, source cell)."""
 
-    `latitudes` and `longitudes` are the corners around each cell, as (rows, columns, 4), in degrees. NaN leaves a cell
-    out. `spacing` is the usual side of a cell, in degrees.
-    """
-    pair = _GridPair(latitudes, longitudes, spacing, target)
-    return Weights(
-        area_share=lambda values: (pair.area_shares @ values.ravel()).reshape(target.shape),
-        interpolate=lambda values: (pair.bilinear @ values.ravel()).reshape(target.shape),
-        nearest=pair.nearest,
-    )
+    def __init__(self, latitudes: Floats, longitudes: Floats, spacing: float, target: Grid) -> None:
+        """`latitudes` and `longitudes` are the corners around each source cell, as (rows, columns, 4), in degrees.
 
-
-class _GridPair:
-    """Works out each kind of weight when it is first needed. Matrices are (target cell, source cell)."""
-
-    def __init__(self, latitudes: Floats, longitudes: Floats, spacing: float, target: Cells) -> None:
+        NaN leaves a cell out. `spacing` is the usual side of a cell, in degrees.
+        """
         self._shape: tuple[int, int] = latitudes.shape[:2]
         self._latitudes, self._longitudes = latitudes.reshape(-1, 4), longitudes.reshape(-1, 4)
         self._placed = np.flatnonzero(np.isfinite(self._latitudes + self._longitudes).all(axis=1))
         self._target, self._size = target, (math.prod(target.shape), len(self._latitudes))
         ratio = spacing / min(target.latitude.spacing, target.longitude.spacing)
         self._side = int(np.clip(math.ceil(POINTS_PER_TARGET_SIDE * ratio), *POINTS_PER_SOURCE_SIDE))
-
-    def nearest(self, values: Map) -> Map:
-        return np.where(self._holders >= 0, values.ravel()[self._holders], np.nan).reshape(self._target.shape)
 
     @cached_property
     def area_shares(self) -> Any:
@@ -62,17 +48,17 @@ class _GridPair:
         # Binning misses a cell's area by a little. Only a clear shortfall means that the source ends inside the cell.
         shares = areas / np.where(binned > 0.8 * true_areas, binned, true_areas)[targets]
         # A target cell so small that no point fell into it, as beside a pole, lies within one source cell.
-        missed = np.flatnonzero((binned == 0) & (self._holders >= 0))
-        places = np.concatenate([targets, missed]), np.concatenate([sources, self._holders[missed]])
+        missed = np.flatnonzero((binned == 0) & (self.holders >= 0))
+        places = np.concatenate([targets, missed]), np.concatenate([sources, self.holders[missed]])
         return sparse.csr_array((np.concatenate([shares, np.ones(len(missed))]), places), self._size)
 
     @cached_property
     def bilinear(self) -> Any:
         """The weights of the four centres around each target, or of the cell that holds it where none surround it."""
-        targets = np.flatnonzero(self._holders >= 0)
-        cells, weights = np.repeat(self._holders[targets, None], 4, axis=1), np.full((len(targets), 4), 0.25)
+        targets = np.flatnonzero(self.holders >= 0)
+        cells, weights = np.repeat(self.holders[targets, None], 4, axis=1), np.full((len(targets), 4), 0.25)
         for run in _runs(np.arange(len(targets)), POINTS_AT_ONCE // 4):
-            holders, points = self._holders[targets[run]], self._target_centres[targets[run]]
+            holders, points = self.holders[targets[run]], self._target_centres[targets[run]]
             for quad in self._quads_around(holders):
                 found = _bilinear_weights(self._centres[quad], points)
                 # The last column is a neighbour of the first only on a grid that goes round the globe.
@@ -86,7 +72,7 @@ class _GridPair:
         """Return the areas that these source cells share with target cells, and the target and source of each."""
         corners = self._corners(cells)
         steps = (np.arange(self._side) + 0.5) / self._side
-        across, along = (each.ravel() for each in np.meshgrid(steps, steps))
+        across, along = (shares.ravel() for shares in np.meshgrid(steps, steps))
         x, y, z = np.einsum("pk,ckd->dcp", _corner_weights(across, along), corners).reshape(3, -1)
         rows = self._target.latitude.containing(np.degrees(np.arctan2(z, np.hypot(x, y))))
         columns = self._target.longitude.containing(np.degrees(np.arctan2(y, x)))
@@ -99,7 +85,7 @@ class _GridPair:
         return areas[own] * counts / self._side**2, targets, cells[own]
 
     @cached_property
-    def _holders(self) -> NDArray[np.intp]:
+    def holders(self) -> NDArray[np.intp]:
         """For each target cell, the source cell that holds its centre; -1 where none does."""
         tree, holders = KDTree(self._centres[self._placed]), np.full(self._size[0], -1)
         ranks = np.arange(min(CANDIDATE_CELLS, len(self._placed))) + 1

@@ -3,7 +3,7 @@
 Between rectilinear grids every method is separable: one set of weights for latitude, and one for longitude.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.align.axes import SNAP
-from datakiln.grid.align.cells import SAME_CENTRE, CellAxis, Cells, Floats
 from datakiln.grid.format import RegridMethod
+from datakiln.grid.grid import SAME_CENTRE, SNAP, Floats, Grid, GridAxis, Positions
 
 Map = NDArray[np.floating[Any]]
 MapFunction = Callable[[Map], Map]
@@ -34,28 +33,80 @@ class Weights:
     """Takes the source cell that is nearest to the target's centre, or NaN beyond the source's edges."""
 
 
-def regridded(values: Map, weights: Weights, method: RegridMethod, min_cell_coverage: float = 0) -> Map:
-    """Return the map on the target grid. Cells of which less than `min_cell_coverage` is observed are missing."""
-    observed = ~np.isnan(values)
-    if method == "conservative":
-        result, coverage = _mean_of_observed(values, observed, weights.area_share)
-    else:
-        result = weights.nearest(values)
-        if method == "bilinear":
-            result = np.where(np.isnan(result), np.nan, _mean_of_observed(values, observed, weights.interpolate)[0])
-        if not min_cell_coverage:
+class Regridder:
+    """Brings the maps of one source onto the dataset's grid."""
+
+    def __init__(self, weights: Weights, method: RegridMethod, min_cell_coverage: float = 0) -> None:
+        """Grid of which less than `min_cell_coverage` is observed come out missing."""
+        self._weights, self.method, self._min_cell_coverage = weights, method, min_cell_coverage
+        # Most maps lack the same cells as the one before them, such as the land, so these sums are kept.
+        self._observed = np.empty((0, 0), bool)
+        self._observed_weights: dict[MapFunction, Map] = {}
+
+    def amounts(self, values: Map) -> Map:
+        """Return a map of plain numbers on the target grid."""
+        if self.method == "nearest" and not self._min_cell_coverage:
+            return self._weights.nearest(values)
+        observed = ~np.isnan(values)
+        if self.method == "conservative":
+            return self._where_covered(self._mean(values, observed, self._weights.area_share), observed)
+        result = self._weights.nearest(values)
+        if self.method == "bilinear":
+            result = np.where(np.isnan(result), np.nan, self._mean(values, observed, self._weights.interpolate))
+        return self._where_covered(result, observed)
+
+    def classes(self, shares: Iterable[tuple[float, Map]], observed: NDArray[np.bool_]) -> Map:
+        """Return the class that covers most of each target cell, from each class and its share of each source cell."""
+        if self.method == "conservative":
+            result = commonest((name, self._weights.area_share(share)) for name, share in shares)
+        else:
+            result = self._weights.nearest(commonest(shares))
+        return self._where_covered(result, observed)
+
+    def _mean(self, values: Map, observed: NDArray[np.bool_], weighted_sum: MapFunction) -> Map:
+        """Return the weighted mean of the observed cells."""
+        total, weight = weighted_sum(np.where(observed, values, 0)), self._weight_of(observed, weighted_sum)
+        means: Map = np.divide(total, weight, out=np.full(total.shape, np.nan), where=weight > 0)
+        return means
+
+    def _weight_of(self, observed: NDArray[np.bool_], weighted_sum: MapFunction) -> Map:
+        if not np.array_equal(observed, self._observed):
+            self._observed, self._observed_weights = observed, {}
+        if weighted_sum not in self._observed_weights:
+            self._observed_weights[weighted_sum] = weighted_sum(observed.astype(np.float32))
+        return self._observed_weights[weighted_sum]
+
+    def _where_covered(self, result: Map, observed: NDArray[np.bool_]) -> Map:
+        if not self._min_cell_coverage:
             return result
-        coverage = weights.area_share(observed.astype(np.float32))
-    return np.where(coverage >= min_cell_coverage - COVERAGE_TOLERANCE, result, np.nan)
+        coverage = self._weight_of(observed, self._weights.area_share)
+        return np.where(coverage >= self._min_cell_coverage - COVERAGE_TOLERANCE, result, np.nan)
 
 
-def default_method(source_spacing: tuple[float, float], target: Cells) -> RegridMethod:
+def commonest(shares: Iterable[tuple[float, Map]]) -> Map:
+    """Return the class with the largest share of each cell; the first in a tie, and NaN where none has any."""
+    result: Any = np.nan
+    largest: Any = 0.0
+    for name, share in shares:
+        is_larger = share > largest * (1 + COVERAGE_TOLERANCE)
+        result, largest = np.where(is_larger, name, result), np.where(is_larger, share, largest)
+    return np.asarray(result)
+
+
+def default_method(source: Grid, target: Grid) -> RegridMethod:
     """Average a source that is at least as fine as the target in latitude and in longitude; interpolate any other."""
-    pairs = zip(source_spacing, (target.latitude.spacing, target.longitude.spacing), strict=True)
+    pairs = zip(source.spacing, target.spacing, strict=True)
     return "conservative" if all(own <= other * (1 + SAME_CENTRE / 10) for own, other in pairs) else "bilinear"
 
 
-def rectilinear_weights(source: Cells, target: Cells) -> Weights:
+def copying_weights(source: Grid, target: Grid) -> Weights:
+    """Return the weights between grids that have the same cells, which every method just copies."""
+    rows, columns = source.positions_of(target)
+    is_same = source.shape == target.shape and all(np.array_equal(at, np.arange(len(at))) for at in (rows, columns))
+    return Weights(*[np.asarray if is_same else partial(copied, rows=rows, columns=columns)] * 3)
+
+
+def rectilinear_weights(source: Grid, target: Grid) -> Weights:
     """Return the weights that bring maps from one rectilinear grid onto another."""
     latitudes, longitudes = (source.latitude, target.latitude), (source.longitude, target.longitude)
     rows, columns = _Bracket.of(*latitudes), _Bracket.of(*longitudes)
@@ -66,21 +117,13 @@ def rectilinear_weights(source: Cells, target: Cells) -> Weights:
     )
 
 
-def share_any_area(source: Cells, target: Cells) -> bool:
+def share_any_area(source: Grid, target: Grid) -> bool:
     """Whether some cell of one grid overlaps a cell of the other."""
     pairs = ((source.latitude, target.latitude), (source.longitude, target.longitude))
     return all(_overlaps(*pair).weights.any() for pair in pairs)
 
 
-def positions_on(source: Cells, target: Cells) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the source's row for each of the target's latitudes, and its column for each longitude; -1 for none."""
-    return (
-        source.latitude.positions_of(target.latitude.centres),
-        source.longitude.positions_of(target.longitude.centres),
-    )
-
-
-def copied(values: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp], absent: Any = np.nan) -> Any:
+def copied(values: NDArray[Any], rows: Positions, columns: Positions, absent: Any = np.nan) -> Any:
     """Return a new map of those rows and columns, which holds `absent` where either is -1."""
     result = values.take(rows, axis=0).take(columns, axis=1)
     if (rows < 0).any() or (columns < 0).any():
@@ -88,17 +131,11 @@ def copied(values: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.int
     return result
 
 
-def _mean_of_observed(values: Map, observed: NDArray[np.bool_], weighted_sum: MapFunction) -> tuple[Map, Map]:
-    """Return the weighted mean of the observed cells, and the sum of their weights."""
-    total, weight = weighted_sum(np.where(observed, values, 0)), weighted_sum(observed.astype(np.float32))
-    return np.divide(total, weight, out=np.full(total.shape, np.nan), where=weight > 0), weight
-
-
 @dataclass(frozen=True)
 class _AxisWeights:
     """A banded matrix. Both arrays are (band, target cell), and a target with fewer sources has weights of 0."""
 
-    positions: NDArray[np.intp]
+    positions: Positions
     weights: Floats
 
 
@@ -113,7 +150,7 @@ def _separable(latitude: _AxisWeights, longitude: _AxisWeights, values: Map) -> 
     return result
 
 
-def _overlaps(source: CellAxis, target: CellAxis) -> _AxisWeights:
+def _overlaps(source: GridAxis, target: GridAxis) -> _AxisWeights:
     """Return the share of each target cell that each source cell covers. Latitudes count by the area between them."""
     axis, positions = source.unrolled(float(target.centres.mean()))
     first = np.searchsorted(np.maximum.accumulate(axis.upper), target.lower, "right")
@@ -136,11 +173,11 @@ class _Bracket:
     """The two source cells on either side of each target centre."""
 
     weights: _AxisWeights
-    nearest: NDArray[np.intp]
+    nearest: Positions
     """The nearer of the two, which is the northern or eastern one in a tie; -1 beyond the source's edges."""
 
     @classmethod
-    def of(cls, source: CellAxis, target: CellAxis) -> "_Bracket":
+    def of(cls, source: GridAxis, target: GridAxis) -> "_Bracket":
         axis, positions = source.unrolled(float(target.centres.mean()))
         centres = target.centres
         above = np.searchsorted(axis.centres, centres, "right")
@@ -148,7 +185,7 @@ class _Bracket:
         distance = axis.centres[pair[1]] - axis.centres[pair[0]]
         along = np.divide(centres - axis.centres[pair[0]], distance, out=np.zeros(len(centres)), where=distance > 0)
         holds = (axis.lower[pair] - SNAP <= centres) & (centres <= axis.upper[pair] + SNAP)
-        # Cells that do not touch, such as the two ends of a region, are not interpolated between.
+        # Grid that do not touch, such as the two ends of a region, are not interpolated between.
         apart = axis.lower[pair[1]] - axis.upper[pair[0]] > source.spacing / 2
         along = np.where(apart, holds[1], along)
         nearest = np.where(along.round(9) >= 0.5, pair[1], pair[0])
