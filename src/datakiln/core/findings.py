@@ -11,8 +11,8 @@ class Findings:
 
     def __init__(self, allowed: Collection[str] = ()) -> None:
         self._allowed = frozenset(allowed)
-        self._problems: list[str] = []
-        self._to_allow: set[str] = set()
+        self.problems: list[tuple[str, str | None]] = []
+        """Each problem that is not allowed, with the name by which it could be."""
 
     def add(self, problem: str, *, allow: str | None = None) -> None:
         """Note a problem, with its remedy. `allow` is the name by which a user can say that it is meant.
@@ -22,9 +22,7 @@ class Findings:
         if allow in self._allowed:
             warn(f"allowed as `{allow}`: {problem}")
             return
-        self._problems.append(problem)
-        if allow:
-            self._to_allow.add(allow)
+        self.problems.append((problem, allow))
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -36,10 +34,10 @@ class Findings:
 
     def refuse(self) -> None:
         """Raise one `DataError` with all findings that are not allowed. Does nothing if there are none."""
-        if not self._problems:
+        if not self.problems:
             return
-        lines = list(dict.fromkeys(self._problems))
-        if self._to_allow:
-            names = ", ".join(sorted(self._allowed | self._to_allow))
+        lines = list(dict.fromkeys(problem for problem, _ in self.problems))
+        if to_allow := {allow for _, allow in self.problems if allow}:
+            names = ", ".join(sorted(self._allowed | to_allow))
             lines.append(f"If you mean it, add this to the dataset's settings:\n    allow: [{names}]")
         raise DataError("\n".join(lines))

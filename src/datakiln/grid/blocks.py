@@ -5,6 +5,7 @@ A block holds one channel for one period, on the dataset's grid, in physical uni
 
     <period>.json         a `BlockIndex` for each channel
     <period>.<n>.block    the values of the source's n-th channel: (row, latitude, longitude), or (row, 1, 1) for a series
+    <period>.texts        for the columns of text that `keep` names, the text that each number in their blocks stands for
     <period>.counts       what the load noticed about the values, which only the `check` stage reads
 
 Points fill few cells, so their blocks hold just the observed ones, by their ascending positions in that same array.
@@ -52,6 +53,11 @@ def index_name(period: str) -> str:
 def block_name(period: str, number: int) -> str:
     """Return the name of the block of a source's channel."""
     return f"{period}.{number}.block"
+
+
+def texts_name(period: str) -> str:
+    """Return the name of the file that gives the text for each code in a period's kept columns."""
+    return f"{period}.texts"
 
 
 def counts_name(period: str) -> str:
@@ -139,10 +145,10 @@ class Blocks:
         values[is_absent] = np.nan
         return values
 
-    def has_records(self, channel: Channel) -> NDArray[np.bool_]:
+    def has_records(self, channel: Channel, steps: range) -> NDArray[np.bool_]:
         """Return, for each step, whether the channel has a record there, be it all missing values."""
-        found = np.zeros(len(self._timeline.steps), bool)
-        for _, _, positions, _ in self._rows(channel, self._timeline.steps):
+        found = np.zeros(len(steps), bool)
+        for _, _, positions, _ in self._rows(channel, steps):
             found[positions] = True
         return found
 

@@ -10,14 +10,12 @@ from datakiln.core.errors import DataError, did_you_mean, prefixed
 from datakiln.grid.expression import Expression
 from datakiln.grid.format import COORDINATE_CHANNELS, COORDINATES, Quantity, TimeStep
 from datakiln.grid.names import coordinate_named, find_name, folded
+from datakiln.grid.timeline import Timeline
 
 EXPRESSION_COORDINATES = ("year", "month", "day", "hour", "day_of_year", "latitude", "longitude", "insolation")
 """What the expression of a derived channel may use besides channels."""
 
 Timing = Literal["dated", "points", "static", "climatology", "derived"]
-
-Reach = Literal["within", "to_the_end", "beyond"]
-"""How far a channel's records reach in time: within their step, just to its end, or beyond it."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,17 @@ class Channel:
     arguments: dict[str, str] = field(default_factory=dict)
     """For a derived channel, the channel or coordinate that each name in its expression stands for."""
     origins: frozenset[str] = frozenset()
-    """The variables of files that its values are made from. Each level is a variable of its own."""
+    """The variables that its values are made from, as `<first source with those files>/<variable and level>`."""
     flags: frozenset[str] = frozenset()
     """Likewise, the variables that its source's `where` chooses values by."""
     lags: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """For a derived channel, each channel that it is made from, directly or not, and how many steps back."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """For a loaded channel, what messages and counts call each variable in its expression."""
+    is_kept: bool = False
+    """Whether it is a column of points that `keep` carries into rows, and no channel of the cube."""
+    is_text: bool = False
+    """Whether the numbers of a kept column are codes for texts."""
     is_series: bool = False
     """Whether it is the same in every cell. It then observes no cell, and says nothing of where the land is."""
     is_optional: bool = False
@@ -50,7 +54,10 @@ class Channel:
     """Whether it averages integers that nothing says are amounts."""
     is_instant: bool = False
     """Whether its value at a step is that of the step's first moment."""
-    reach: Reach = "within"
+    steps_ahead: int = 0
+    """How many steps after the one that it counts in a record still covers, at most."""
+    reaches_next_step: bool = False
+    """Whether its records are intervals that end just where a step begins."""
     shift: int = 0
     """The seconds by which its records were moved."""
     time_step: TimeStep = "month"
@@ -71,7 +78,7 @@ class Channels:
         self, loaded: Sequence[Channel], derived: Mapping[str, str], time_step: TimeStep, coordinates: Mapping[str, str]
     ) -> None:
         """`derived` and `coordinates` are the settings of those names. A derived channel may use unknown names."""
-        self.by_name = {channel.name: channel for channel in loaded}
+        self.by_name = {channel.name: channel for channel in loaded if not channel.is_kept}
         self._time_step, self._coordinates = time_step, coordinates
         for name, text in derived.items():
             with prefixed(f"`derived.{name}`"):
@@ -102,6 +109,11 @@ class Channels:
         """Return the loaded channels that these channels are made from, in the order of their sources."""
         wanted = {channel.name for name in names for channel in self.behind(name)}
         return [channel for channel in self.by_name.values() if channel.name in wanted and channel.timing != "derived"]
+
+    def with_lagged_steps(self, timeline: Timeline) -> Timeline:
+        """Return the timeline with the earlier steps that `lag` reads for its steps."""
+        lags = [lag for channel in self.by_name.values() for lags in channel.lags.values() for lag in lags]
+        return timeline.holding(range(max(0, timeline.start - max(lags, default=0)), timeline.stop))
 
     def unknown_in(self, name: str) -> list[str]:
         """Return the names that a channel needs, its own included, that are neither a channel nor a coordinate."""

@@ -4,6 +4,8 @@
     coverage.bits    one bit for each cell and step, so that an index need not read the cube: a layer for each target
                      says where it has a label, and a last layer says where anything was observed
     filled.npy       with `fill`, which values were filled: as the cube, but of booleans, and of those channels alone
+    kept.npz         with `keep`: the `columns`, and for the n-th its `values_<n>` and their `places_<n>` in (time, row, column)
+    empty.json       the channels without any value, for the `check` stage
     axes.npz         the cube's axes and channels, which the index completes as the split's meta
 """
 

@@ -5,7 +5,7 @@ from typing import Literal
 from datakiln.core.errors import DataError
 from datakiln.core.wording import size_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 TimeStep = Literal["month", "day", "year", "1h", "2h", "3h", "4h", "6h", "8h", "12h"]
 
@@ -38,12 +38,13 @@ CUBE_FILE = "cube.npy"
 FILLED_FILE = "filled.npy"
 COVERAGE_FILE = "coverage.bits"
 AXES_FILE = "axes.npz"
+KEPT_FILE = "kept.npz"
 EMPTY_CHANNELS_FILE = "empty.json"
 WEIGHTS_FILE = "weights.npz"
 INDEX_FILE = "index.npy"
 META_FILE = "meta.npz"
 
-SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy", FILLED_FILE: "_filled.npy",}
+SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy", FILLED_FILE: "_filled.npy", KEPT_FILE: "_kept.npz",}
 """By a file's name in the store, what follows the split's stem in its published name."""
 
 # A daily quarter-degree globe for 40 years is 720 x 1,440 x 14,610, and 0.9 TB with 15 channels.

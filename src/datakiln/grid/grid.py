@@ -1,7 +1,7 @@
 """Where a map's cells lie. All angles are in degrees."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from datakiln.core.errors import DataError
+from datakiln.core.keys import key_of
 from datakiln.grid.format import MAX_AXIS
 
 SNAP = 1e-4
@@ -222,6 +223,51 @@ class Grid:
         heights = np.sin(np.radians(self.latitude.upper)) - np.sin(np.radians(self.latitude.lower))
         return np.outer(heights, np.radians(self.longitude.upper - self.longitude.lower))
 
+    @cached_property
+    def key(self) -> str:
+        """A short name that no other grid has."""
+        return key_of(grid=self)[:8]
+
+    @property
+    def states_its_corners(self) -> bool:
+        """Whether `centres` and `corners` need no file."""
+        return not self.curvilinear_shape
+
+    def centres(self) -> tuple[Floats, Floats]:
+        """Return the latitude and the longitude of each cell, shaped to broadcast over a map."""
+        return self.latitude.centres[:, None], self.longitude.centres[None, :]
+
+    @cached_property
+    def unit_vectors(self) -> Floats:
+        """Where each cell's centre lies on the unit sphere, as (row, column, 3)."""
+        return unit_vectors(*self.centres())
+
+    def as_arrays(self) -> dict[str, Any]:
+        """Return what a split's meta says of the grid."""
+        return {"latitude": self.latitude.centres, "longitude": self.longitude.centres}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """Return the grid that `as_arrays` described."""
+        return cls.of(arrays["latitude"], arrays["longitude"])
+
+    @property
+    def is_full_circle(self) -> bool:
+        """Whether the last column is a neighbour of the first, across the seam."""
+        return not self.curvilinear_shape and self.longitude.is_full_circle
+
+    def corners(self) -> tuple[Floats, Floats]:
+        """Return the latitudes and the longitudes around each cell, each (rows, columns, 4)."""
+        rows, columns = self.latitude, self.longitude
+        north = np.stack([rows.lower, rows.lower, rows.upper, rows.upper], -1)[:, None]
+        east = np.stack([columns.lower, columns.upper, columns.upper, columns.lower], -1)[None]
+        return np.broadcast_to(north, (*self.shape, 4)), np.broadcast_to(east, (*self.shape, 4))
+
+    def cells_containing(self, latitude: Floats, longitude: Floats) -> Positions:
+        """Return the position in a flattened map of the cell that holds each place; -1 where none does."""
+        rows, columns = self.latitude.containing(latitude), self.longitude.containing(longitude)
+        return np.where((rows >= 0) & (columns >= 0), rows * self.shape[1] + columns, -1)
+
     def cropped(self, latitude: Sequence[float] | None = None, longitude: Sequence[float] | None = None) -> Self:
         """Return the cells whose centres lie in those ranges. None keeps a whole axis, in one piece."""
         return type(self)(self.latitude.cropped(latitude), self.longitude.cropped(longitude))
@@ -235,6 +281,13 @@ class Grid:
         if self.curvilinear_shape or other.curvilinear_shape or self == other:
             return self == other
         return self.latitude.coincides_with(other.latitude) and self.longitude.coincides_with(other.longitude)
+
+    def has_order_of(self, other: "Grid") -> bool:
+        """Return whether a map on this grid is one on the other, as it stands."""
+        if self is other or self.curvilinear_shape or other.curvilinear_shape:
+            return self == other
+        pairs = ((self.latitude, other.latitude), (self.longitude, other.longitude))
+        return all(np.array_equal(own.centres, theirs.centres) for own, theirs in pairs)
 
     def has_cells_of(self, other: "Grid") -> bool:
         """Return whether the grids have the very same centres, in whatever longitude convention."""
@@ -254,6 +307,12 @@ class Points:
     """For profiles, which have several observations at one place and time: the fields that give their depths."""
     depth_dimension: str = ""
     """The dimension of `Field.levels` that runs down a profile, if there is one. Unless it is selected, all count."""
+
+
+def unit_vectors(latitude: Floats, longitude: Floats) -> Floats:
+    """Return where places lie on the unit sphere, along a new last dimension. There, neither seam nor pole is special."""
+    north, east = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
 
 
 def even_spacing(centres: NDArray[Any]) -> float | None:

@@ -7,15 +7,17 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import check_format_version
 from datakiln.grid.format import COORDINATE_CHANNELS, FORMAT_VERSION, HOURS_IN_STEP, CoordinateChannels, FillMethod, Scaler, TimeStep, Transform
+from datakiln.grid.grid import Grid
 from datakiln.grid.legacy import Conventions, conventions_of
 from datakiln.grid.timeline import Timeline
 
@@ -79,9 +81,10 @@ class Fit:
     def targets(self) -> tuple[str, ...]:
         return self.channels[-self.target_count :]
 
-    @property
-    def axes(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        return self.latitude, self.longitude
+    @cached_property
+    def grid(self) -> Grid:
+        """The cells of its maps."""
+        return Grid.of(self.latitude, self.longitude)
 
     @property
     def measured(self) -> list[str]:
@@ -103,6 +106,10 @@ class Fit:
     def has_maps(self) -> bool:
         """Whether a `normalizer.npz` belongs to it."""
         return bool(self.mask or self.with_climatology)
+
+    def scaler_of(self, channel: str) -> Scaler:
+        """Return the scaler of a channel."""
+        return self.scalers.get(channel, self.scaler)
 
     @property
     def conventions(self) -> Conventions:
@@ -228,13 +235,12 @@ def denormalized(fit: Fit, channel: str, values: NDArray[np.float64]) -> NDArray
     return values / _factor_of(fit, channel) if channel in fit.targets else values
 
 
-def coordinate_values(fit: Fit, channel: str, timeline: Timeline) -> NDArray[Any]:
+def coordinate_values(fit: Fit, channel: str, timeline: Timeline, steps: ArrayLike) -> NDArray[Any]:
     """Return a coordinate channel before it is normalized, shaped to broadcast over (time, latitude, longitude)."""
     if channel not in ("latitude", "longitude"):
-        return timeline.dates_of(timeline.steps)[channel][:, None, None]
-    degrees = fit.latitude if channel == "latitude" else fit.longitude
-    values = np.arange(len(degrees)) if fit.coordinate_channels == "indices" else np.array(degrees)
-    return values[None, :, None] if channel == "latitude" else values[None, None, :]
+        return timeline.dates_of(steps)[channel][:, None, None]
+    places = np.indices(fit.grid.shape, sparse=True) if fit.coordinate_channels == "indices" else fit.grid.centres()
+    return places[channel == "longitude"][None]
 
 
 def _factor_of(fit: Fit, channel: str) -> float:

@@ -67,6 +67,22 @@ class Schedule:
         gaps = np.diff(np.unique(self.rows["time"]))
         return float(np.median(gaps)) if len(gaps) else None
 
+    @property
+    def files_at_once(self) -> int:
+        """The most files that the records of one moment can lie in."""
+        rows = self.rows
+        return int((rows["variable"].max() + 1) * (rows["rank"].max() + 1) * (1 + rows["base_factor"].any()))
+
+    def records_by_file(self, variable: int) -> Iterator[tuple[int, range]]:
+        """Yield each file that a variable is read from, and the range of its records that are needed."""
+        rows = self.rows[self.rows["variable"] == variable]
+        bases = rows[rows["base_factor"] != 0]
+        files, records = (np.concatenate([rows[name], bases[f"base_{name}"]]) for name in ("file", "record"))
+        order = np.lexsort((records, files))
+        distinct, first, counts = np.unique(files[order], return_index=True, return_counts=True)
+        ends = zip(records[order][first].tolist(), records[order][first + counts - 1].tolist(), strict=True)
+        return zip(distinct.tolist(), (range(low, high + 1) for low, high in ends), strict=True)
+
     def maps(self) -> Iterator[tuple[list[int], Rows]]:
         """Yield the steps of each map, and the rows of its first step. Steps that one record spans share a map."""
         made_of = [name for name in LOADED_COLUMNS if name not in ("step", "moment")]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from datakiln.grid.grid import Floats, Grid
+from datakiln.grid.grid import Floats, Grid, unit_vectors
 
 # Areas are shared out by binning a square of points in each source cell, with this many along a target cell's side.
 POINTS_PER_TARGET_SIDE = 12
@@ -74,12 +74,10 @@ class GridPair:
         steps = (np.arange(self._side) + 0.5) / self._side
         across, along = (shares.ravel() for shares in np.meshgrid(steps, steps))
         x, y, z = np.einsum("pk,ckd->dcp", _corner_weights(across, along), corners).reshape(3, -1)
-        rows = self._target.latitude.containing(np.degrees(np.arctan2(z, np.hypot(x, y))))
-        columns = self._target.longitude.containing(np.degrees(np.arctan2(y, x)))
-        inside = (rows >= 0) & (columns >= 0)
+        targets = self._target.cells_containing(np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x)))
+        inside = targets >= 0
         own = np.repeat(np.arange(len(cells)), self._side**2)[inside]
-        targets = (rows * self._target.shape[1] + columns)[inside]
-        pairs, counts = np.unique(own * self._size[0] + targets, return_counts=True)
+        pairs, counts = np.unique(own * self._size[0] + targets[inside], return_counts=True)
         own, targets = np.divmod(pairs, self._size[0])
         areas = np.linalg.norm(np.cross(corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]), axis=-1) / 2
         return areas[own] * counts / self._side**2, targets, cells[own]
@@ -105,7 +103,7 @@ class GridPair:
             yield np.stack([row * self._shape[1] + column for row, column in quad], axis=1)
 
     def _corners(self, cells: NDArray[np.intp]) -> Floats:
-        return _unit_vectors(self._latitudes[cells], self._longitudes[cells])
+        return unit_vectors(self._latitudes[cells], self._longitudes[cells])
 
     @cached_property
     def _centres(self) -> Floats:
@@ -116,16 +114,11 @@ class GridPair:
 
     @cached_property
     def _target_centres(self) -> Floats:
-        return _unit_vectors(self._target.latitude.centres[:, None], self._target.longitude.centres).reshape(-1, 3)
+        return self._target.unit_vectors.reshape(-1, 3)
 
 
 def _runs(items: NDArray[np.intp], length: int) -> list[NDArray[np.intp]]:
     return np.array_split(items, max(1, math.ceil(len(items) / length)))
-
-
-def _unit_vectors(latitudes: Floats, longitudes: Floats) -> Floats:
-    north, east = np.broadcast_arrays(np.radians(latitudes), np.radians(longitudes))
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
 
 
 def _corner_weights(across: Floats, along: Floats) -> Floats:

@@ -37,7 +37,7 @@ class Regridder:
     """Brings the maps of one source onto the dataset's grid."""
 
     def __init__(self, weights: Weights, method: RegridMethod, min_cell_coverage: float = 0) -> None:
-        """Grid of which less than `min_cell_coverage` is observed come out missing."""
+        """Cells of which less than `min_cell_coverage` is observed come out missing."""
         self._weights, self.method, self._min_cell_coverage = weights, method, min_cell_coverage
         # Most maps lack the same cells as the one before them, such as the land, so these sums are kept.
         self._observed = np.empty((0, 0), bool)
@@ -101,9 +101,10 @@ def default_method(source: Grid, target: Grid) -> RegridMethod:
 
 def copying_weights(source: Grid, target: Grid) -> Weights:
     """Return the weights between grids that have the same cells, which every method just copies."""
+    if source.has_order_of(target):
+        return Weights(np.asarray, np.asarray, np.asarray)
     rows, columns = source.positions_of(target)
-    is_same = source.shape == target.shape and all(np.array_equal(at, np.arange(len(at))) for at in (rows, columns))
-    return Weights(*[np.asarray if is_same else partial(copied, rows=rows, columns=columns)] * 3)
+    return Weights(*[partial(copied, rows=rows, columns=columns)] * 3)
 
 
 def rectilinear_weights(source: Grid, target: Grid) -> Weights:
@@ -185,7 +186,7 @@ class _Bracket:
         distance = axis.centres[pair[1]] - axis.centres[pair[0]]
         along = np.divide(centres - axis.centres[pair[0]], distance, out=np.zeros(len(centres)), where=distance > 0)
         holds = (axis.lower[pair] - SNAP <= centres) & (centres <= axis.upper[pair] + SNAP)
-        # Grid that do not touch, such as the two ends of a region, are not interpolated between.
+        # Cells that do not touch, such as the two ends of a region, are not interpolated between.
         apart = axis.lower[pair[1]] - axis.upper[pair[0]] > source.spacing / 2
         along = np.where(apart, holds[1], along)
         nearest = np.where(along.round(9) >= 0.5, pair[1], pair[0])

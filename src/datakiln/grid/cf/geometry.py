@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.field import Field, StoredMap
-from datakiln.grid.grid import SNAP, Floats, Grid
+from datakiln.grid.grid import SNAP, Floats, Grid, unit_vectors
 
 MAX_CURVILINEAR_CELLS = 50_000_000
 """A global ocean model at a twelfth of a degree has 16 million."""
@@ -143,12 +143,12 @@ def cell_corners(latitude: Floats, longitude: Floats, stated: Corners | None) ->
     They are NaN for a cell that has no place, and for one that repeats another, as in NEMO's halo and northern fold.
     """
     placed, distinct = _placed_and_distinct(latitude, longitude)
-    centres = np.where(placed[..., None], _unit_vectors(latitude, longitude), np.nan)
+    centres = np.where(placed[..., None], unit_vectors(latitude, longitude), np.nan)
     if stated is None:
         nodes = _between_centres(centres)
         corners = _angles(np.stack([nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]], axis=2))
     else:
-        order = _order_around(centres, _unit_vectors(*stated))
+        order = _order_around(centres, unit_vectors(*stated))
         corners = np.take_along_axis(stated[0], order, -1), np.take_along_axis(stated[1], order, -1)
     usable = (distinct & (np.abs(corners[0]) <= 90.001).all(-1) & np.isfinite(corners[1]).all(-1))[..., None]
     return np.where(usable, np.clip(corners[0], -90, 90), np.nan), np.where(usable, corners[1], np.nan)
@@ -157,7 +157,7 @@ def cell_corners(latitude: Floats, longitude: Floats, stated: Corners | None) ->
 def angles_along(latitude: Floats, longitude: Floats, axis: int) -> Floats:
     """Return the angle from east to the way in which positions rise along an axis, in radians and anticlockwise."""
     placed, _ = _placed_and_distinct(latitude, longitude)
-    centres = np.where(placed[..., None], _unit_vectors(latitude, longitude), np.nan)
+    centres = np.where(placed[..., None], unit_vectors(latitude, longitude), np.nan)
     steps = np.nan_to_num(np.diff(centres, axis=axis, prepend=np.nan, append=np.nan))
     # The steps to and from a cell add up to its direction. At a border, there is only one of them.
     x, y, z = np.moveaxis(np.delete(steps, 0, axis) + np.delete(steps, -1, axis), -1, 0)
@@ -331,11 +331,6 @@ def _order_around(centres: Floats, corners: Floats) -> NDArray[np.intp]:
     first = spokes[:, :, :1]
     sideways = np.cross(centres[:, :, None], first)
     return np.argsort(np.arctan2((spokes * sideways).sum(-1), (spokes * first).sum(-1)), axis=-1)
-
-
-def _unit_vectors(latitude: Floats, longitude: Floats) -> Floats:
-    north, east = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
 
 
 def _angles(vectors: Floats) -> Corners:

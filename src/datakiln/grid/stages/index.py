@@ -1,7 +1,7 @@
 """The index stage, which lists one split's patches. They are counted from running sums, not looked at one by one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from datakiln.core.disk import require_space
 from datakiln.core.errors import DataError, warn
-from datakiln.grid.format import COVERAGE_FILE, INDEX_FILE, MAX_AXIS, META_FILE, SPAN_FILE
-from datakiln.grid.stages.cube.files import coverage_shape
+from datakiln.grid.cube import read_coverage
+from datakiln.grid.format import AXES_FILE, INDEX_FILE, MAX_AXIS, META_FILE
+from datakiln.grid.grid import Grid
+from datakiln.grid.names import find_name
 from datakiln.grid.stages.options import IndexOptions
 from datakiln.grid.timeline import Integers, Timeline
 
@@ -32,43 +34,35 @@ class PatchLayout:
     columns: Integers
 
 
-def patch_layout(options: IndexOptions, latitudes: int, longitude: Sequence[float]) -> PatchLayout:
-    """Lay patches on a grid of so many latitudes and these longitudes, or say why they do not fit."""
-    height, width = options.patch or (latitudes, len(longitude))
-    if height > latitudes or width > len(longitude):
+def patch_layout(options: IndexOptions, grid: Grid) -> PatchLayout:
+    """Lay patches on a grid, or say why they do not fit."""
+    latitudes, longitudes = grid.shape
+    height, width = options.patch or (latitudes, longitudes)
+    if height > latitudes or width > longitudes:
         patch = height if height == width else [height, width]
-        raise DataError(f"`patch` is {patch}, and the grid is {latitudes} x {len(longitude)} cells.\nMake it smaller.")
-    if options.wrap and not is_full_circle(longitude):
+        raise DataError(f"`patch` is {patch}, and the grid is {latitudes} x {longitudes} cells.\nMake it smaller.")
+    if options.wrap and not grid.is_full_circle:
         raise DataError(
-            f"`wrap` needs longitudes all around the globe, and these run from {longitude[0]:g} to {longitude[-1]:g}.\n"
-            "Remove `wrap`."
+            f"`wrap` needs longitudes all around the globe, and the grid has {grid}.\nRemove `wrap`."
         )
     down, across = (min(options.stride or max(1, side // 2), MAX_AXIS) for side in (height, width))
     if options.wrap and options.patch:
-        columns = np.arange(0, len(longitude), across)
+        columns = np.arange(0, longitudes, across)
     else:
-        columns = _starts_along(len(longitude), width, across)
+        columns = _starts_along(longitudes, width, across)
     return PatchLayout((height, width), (down, across), _starts_along(latitudes, height, down), columns)
-
-
-def is_full_circle(longitude: Sequence[float] | NDArray[Any]) -> bool:
-    """Return whether the last of these ascending longitudes is a neighbour of the first, across the seam."""
-    if len(longitude) < 3:
-        return False
-    spacings = np.diff(longitude)
-    return bool(0.5 * spacings.min() < longitude[0] + 360 - longitude[-1] < 1.5 * np.median(spacings))
 
 
 def write_index(cube: Path, options: IndexOptions, split: str, out: Path) -> None:
     """Write a split's index and its meta into `out`. `cube` is the folder of its cube, whose values are not read."""
-    with np.load(cube / SPAN_FILE) as file:
-        span = dict(file)
-    patches = patch_layout(options, len(span["latitude"]), span["longitude"])
-    window_ends = _window_ends(span, options, split)
+    with np.load(cube / AXES_FILE) as file:
+        axes = dict(file)
+    grid = Grid.from_arrays(axes)
+    patches = patch_layout(options, grid)
+    window_ends = _window_ends(axes, options, split)
     require_space(out, BYTES_PER_PATCH * len(patches.rows) * len(patches.columns) * len(window_ends))
-    shape = coverage_shape(len(span["latitude"]), len(span["longitude"]), len(span["times"]), int(span["target_count"]))
-    coverage = np.memmap(cube / COVERAGE_FILE, np.uint8, "r", shape=shape)
-    counter = _PatchCounter(coverage, len(span["longitude"]), patches, window_ends, options)
+    coverage = read_coverage(cube, *grid.shape, len(axes["times"]), int(axes["target_count"]))
+    counter = _PatchCounter(coverage, grid.shape[1], patches, window_ends, options)
     label_counts = []
     with (out / INDEX_FILE).open("wb") as index:
         _write_header(index, 0)
@@ -80,14 +74,15 @@ def write_index(cube: Path, options: IndexOptions, split: str, out: Path) -> Non
             index.write(starts.data)
             label_counts.append(counts[kept].astype(np.min_scalar_type(counter.labels_per_sample)))
         _write_header(index, total := sum(map(len, label_counts)))
-    _check_result(total, coverage, span, options, split)
+    _check_result(total, coverage, axes, options, split)
     np.savez(
         out / META_FILE,
-        **span,
+        **axes,
         window=options.window,
         patch=_one_if_equal(patches.size),
         stride=_one_if_equal(patches.stride),
         lead=np.array(options.leads, np.int64),
+        forcings=np.array([find_name(name, axes["channels"].tolist()) for name in options.forcings], str),
         wrap=options.wrap,
         target_is_list=options.target_is_list,
         add_history_target=options.add_history_target,
@@ -105,33 +100,34 @@ def _one_if_equal(sides: tuple[int, int]) -> int | tuple[int, int]:
     return sides[0] if sides[0] == sides[1] else sides
 
 
-def _window_ends(span: dict[str, Any], options: IndexOptions, split: str) -> Integers:
+def _window_ends(axes: dict[str, Any], options: IndexOptions, split: str) -> Integers:
     """Return the steps at which a window can end: it touches no gap, and all its labels lie in the split."""
-    leads, steps = options.leads or (0,), len(span["times"])
-    ends = np.array(range(int(span["first_label"]) - min(leads), steps - max(leads)), np.int64)
-    gaps_before = np.concatenate([[0], np.cumsum(span["absent"])])
+    leads, steps = options.leads or (0,), len(axes["times"])
+    ends = np.array(range(int(axes["first_label"]) - min(leads), steps - max(leads)), np.int64)
+    gaps_before = np.concatenate([[0], np.cumsum(axes["absent"])])
     if len(ends):
         ends = ends[gaps_before[ends + 1] == gaps_before[ends + 1 - options.window]]
+        ends = ends[np.logical_and.reduce([axes["in_split"][ends + lead] for lead in leads])]
     if not len(ends):
-        unit = Timeline(span["time_step"].item()).unit
+        unit = Timeline(axes["time_step"].item()).unit
         ending = f"and labels up to {max(leads)} later within" if options.leads else "that end in"
         settings = "`window` or `lead`" if options.leads else "`window`"
         raise DataError(
-            f"`{split}` has no {options.window} {unit}s in a row {ending} its dates. It runs from {span['times'][0]} "
-            f"to {span['times'][-1]}.\nShorten {settings}, give it more dates, or correct `time_step`."
+            f"`{split}` has no {options.window} {unit}s in a row {ending} its dates. It runs from {axes['times'][0]} "
+            f"to {axes['times'][-1]}.\nShorten {settings}, give it more dates, or correct `time_step`."
         )
     return ends
 
 
 def _check_result(
-    patches: int, coverage: NDArray[np.uint8], span: dict[str, Any], options: IndexOptions, split: str
+    patches: int, coverage: NDArray[np.uint8], axes: dict[str, Any], options: IndexOptions, split: str
 ) -> None:
     if not patches and options.by_labels:
         raise DataError(f"no patch of `{split}` has enough labels.\nLower `min_label_fraction`, or check `target`.")
     if not patches:
         warn(f"{split}: nothing was observed in these dates, so the index is empty.")
     elif options.add_history_target and (options.window > 1 or options.leads):
-        for layer, target in enumerate(span["channels"][-int(span["target_count"]) :]):
+        for layer, target in enumerate(axes["channels"][-int(axes["target_count"]) :]):
             if not coverage[:, layer].any():
                 warn(
                     f"{split}: the target `{target}` has no value, so its history is 0 in every sample. If the model "
