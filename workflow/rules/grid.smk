@@ -1,20 +1,13 @@
+use rule stage as grid_weights with:
+    """Work out the regridding weights from a source's grid to the dataset's."""
+    output:
+        record_of("grid_weights"),
+
+
 use rule stage as grid_load with:
-    """Bring a part of one source onto the dataset's grid and time step."""
+    """Bring some periods of one source onto the dataset's grid and time step."""
     output:
         record_of("grid_load"),
-
-
-use rule stage as grid_convert with:
-    """Convert the source files that are not Arrow."""
-    output:
-        record_of("grid_convert"),
-
-
-use rule stage as grid_scan with:
-    """Find the table's axes."""
-    output:
-        record_of("grid_scan"),
-    threads: 4
 
 
 use rule stage as grid_fit with:
@@ -35,6 +28,18 @@ use rule stage as grid_index with:
     """List one split's patches."""
     output:
         record_of("grid_index"),
+
+
+use rule stage as grid_check with:
+    """Refuse a dataset whose values show that some of its numbers would be wrong."""
+    output:
+        record_of("grid_check"),
+
+
+use rule stage as grid_scalers with:
+    """Write the fit as a pickle of scikit-learn's scalers."""
+    output:
+        record_of("grid_scalers"),
 
 
 use rule stage as grid_report with:

@@ -1,8 +1,13 @@
 """Fit the normalizer on `train`, or take over a saved one."""
 
-from datakiln.grid.stages.fit.stage import write_normalizer
-from datakiln.grid.stages.options import NormalizerOptions
+from datakiln.grid.stages.fit import write_new_fit
+from datakiln.grid.stages.options import FitOptions, SavedFitOptions
+from datakiln.grid.stages.saved_fit import write_saved_fit
 from datakiln.pipeline.run.job import running_job
 
-with running_job(NormalizerOptions) as job:
-    write_normalizer(job.options, job.sources, job.inputs, job.borrowed, job.out, threads=job.threads)
+with running_job(object) as job:
+    if isinstance(job.options, FitOptions):
+        write_new_fit(job.inputs, job.options, job.out, threads=job.threads)
+    else:
+        assert isinstance(job.options, SavedFitOptions)
+        write_saved_fit(job.borrowed, job.options, job.out)

@@ -18,10 +18,10 @@ from datakiln.compat.scalers import load_scalers, scalings_of
 from datakiln.core.disk import sync
 from datakiln.core.errors import DataError, collected_warnings, warn
 from datakiln.grid.format import CUBE_FILE, META_FILE, SCALERS_FILE, SUFFIXES, stem_of
+from datakiln.grid.formats.detection import find_sources
 from datakiln.grid.legacy import TINY_TARGET_SCALE, conventions_of
 from datakiln.grid.normalizer import Fit
 from datakiln.grid.read.split_files import read_meta
-from datakiln.grid.formats.detection import find_sources
 from datakiln.grid.stages.fit.channels import choose_channels
 from datakiln.grid.stages.fit.scalers import pickled_scalers
 from datakiln.grid.stages.options import ChannelOptions, FitOptions, SpanOptions

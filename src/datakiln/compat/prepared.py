@@ -4,12 +4,10 @@ from pathlib import Path
 
 from datakiln.core.reuse import never_reuse
 from datakiln.core.stage import Dataset
+from datakiln.grid.formats.detection import ARRAY_FORMATS, find_sources, format_of
 from datakiln.grid.legacy import conventions_of
 from datakiln.grid.normalizer import Fit
 from datakiln.grid.settings import GridSettings
-from datakiln.grid.formats.detection import ARRAY_FORMATS, find_sources, format_of
-from datakiln.grid.tables.convert import convert_sources
-from datakiln.grid.tables.table import SourceTable
 from datakiln.grid.stages.cube.from_blocks import write_cube_from_blocks
 from datakiln.grid.stages.cube.from_rows import write_cube_from_rows
 from datakiln.grid.stages.fit.from_blocks import fit_blocks
@@ -29,6 +27,8 @@ from datakiln.grid.stages.options import (
 )
 from datakiln.grid.stages.scan.scan import scan_table
 from datakiln.grid.stages.span import SourceExtent
+from datakiln.grid.tables.convert import convert_sources
+from datakiln.grid.tables.table import SourceTable
 
 THREADS = 2
 

@@ -1,12 +1,12 @@
 """The cube, and the files beside it. No other module knows how they lie on the disk.
 
-    cube.npy         the normalized values: float32, in the order `CELLS_FIRST` or `TIME_FIRST`
-    coverage.bits    one bit for each cell and step, so that an index need not read the cube: a layer for each target
-                     says where it has a label, and a last layer says where anything was observed
-    filled.npy       with `fill`, which values were filled: as the cube, but of booleans, and of those channels alone
-    kept.npz         with `keep`: the `columns`, and for the n-th its `values_<n>` and their `places_<n>` in (time, row, column)
-    empty.json       the channels without any value, for the `check` stage
-    axes.npz         the cube's axes and channels, which the index completes as the split's meta
+cube.npy         the normalized values: float32, in the order `CELLS_FIRST` or `TIME_FIRST`
+coverage.bits    one bit for each cell and step, so that an index need not read the cube: a layer for each target
+                 says where it has a label, and a last layer says where anything was observed
+filled.npy       with `fill`, which values were filled: as the cube, but of booleans, and of those channels alone
+kept.npz         with `keep`: the `columns`, and for the n-th its `values_<n>` and their `places_<n>` in (time, row, column)
+empty.json       the channels without any value, for the `check` stage
+axes.npz         the cube's axes and channels, which the index completes as the split's meta
 """
 
 import io
@@ -179,7 +179,9 @@ class _TiledArray:
 
 def read_coverage(folder: Path, latitudes: int, longitudes: int, steps: int, targets: int) -> NDArray[np.uint8]:
     """Map a cube's coverage, as (latitude, layer, time, 8 longitudes to a byte)."""
-    return np.memmap(folder / COVERAGE_FILE, np.uint8, "r", shape=_coverage_shape(latitudes, longitudes, steps, targets))
+    return np.memmap(
+        folder / COVERAGE_FILE, np.uint8, "r", shape=_coverage_shape(latitudes, longitudes, steps, targets)
+    )
 
 
 def _coverage_shape(latitudes: int, longitudes: int, steps: int, targets: int) -> tuple[int, int, int, int]:

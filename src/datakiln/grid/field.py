@@ -54,6 +54,8 @@ class RecordTimes:
     """The name of the bounds that the file refers to and does not hold."""
     problem: str | None = None
     """Why the records have no dates, and the remedy. `time: climatology` and a dated file name can do without them."""
+    repeats_one_map: bool = False
+    """Whether these are the times of other variables, for all of which one map without time holds."""
     cycle: tuple[float, ...] | None = None
     """With `problem`: the raw values of the axis, such as the months 1 to 12, by which a climatology is ordered."""
 

@@ -44,7 +44,14 @@ WEIGHTS_FILE = "weights.npz"
 INDEX_FILE = "index.npy"
 META_FILE = "meta.npz"
 
-SUFFIXES = {CUBE_FILE: ".npy", META_FILE: "_meta.npz", SCALERS_FILE: "_normalizer.pkl", INDEX_FILE: "_index.npy", FILLED_FILE: "_filled.npy", KEPT_FILE: "_kept.npz",}
+SUFFIXES = {
+    CUBE_FILE: ".npy",
+    META_FILE: "_meta.npz",
+    SCALERS_FILE: "_normalizer.pkl",
+    INDEX_FILE: "_index.npy",
+    FILLED_FILE: "_filled.npy",
+    KEPT_FILE: "_kept.npz",
+}
 """By a file's name in the store, what follows the split's stem in its published name."""
 
 # A daily quarter-degree globe for 40 years is 720 x 1,440 x 14,610, and 0.9 TB with 15 channels.

@@ -193,9 +193,13 @@ class Grid:
         def outline(ends: tuple[float, float], step: float, is_longitude: bool) -> GridAxis:
             step = max(step, (ends[1] - ends[0]) / MAX_AXIS, SNAP)
             count = max(1, math.floor((ends[1] - ends[0]) / step))
-            return GridAxis.between(sum(ends) / 2 + step * (np.arange(count + 1) - count / 2), is_longitude=is_longitude)
+            return GridAxis.between(
+                sum(ends) / 2 + step * (np.arange(count + 1) - count / 2), is_longitude=is_longitude
+            )
 
-        return cls(outline(latitude_range, spacing[0], False), outline(longitude_range, spacing[1], True), shape, digest)
+        return cls(
+            outline(latitude_range, spacing[0], False), outline(longitude_range, spacing[1], True), shape, digest
+        )
 
     def __str__(self) -> str:
         if self.curvilinear_shape:
@@ -245,6 +249,10 @@ class Grid:
     def as_arrays(self) -> dict[str, Any]:
         """Return what a split's meta says of the grid."""
         return {"latitude": self.latitude.centres, "longitude": self.longitude.centres}
+
+    def as_plain_values(self) -> dict[str, Any]:
+        """Return what a normalizer says of the grid."""
+        return {name: tuple(values.tolist()) for name, values in self.as_arrays().items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:

@@ -19,7 +19,12 @@ class Sampling:
 
 
 def find_leaks(
-    channels: Channels, inputs: Sequence[str], targets: Sequence[str], sampling: Sampling, timeline: Timeline, findings: Findings
+    channels: Channels,
+    inputs: Sequence[str],
+    targets: Sequence[str],
+    sampling: Sampling,
+    timeline: Timeline,
+    findings: Findings,
 ) -> None:
     """Add a finding for each of the measured `inputs` that tells of a label. A target's own history is no input."""
     for name in inputs:

@@ -16,7 +16,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import check_format_version
-from datakiln.grid.format import COORDINATE_CHANNELS, FORMAT_VERSION, HOURS_IN_STEP, CoordinateChannels, FillMethod, Scaler, TimeStep, Transform
+from datakiln.grid.format import (
+    COORDINATE_CHANNELS,
+    FORMAT_VERSION,
+    HOURS_IN_STEP,
+    CoordinateChannels,
+    FillMethod,
+    Scaler,
+    TimeStep,
+    Transform,
+)
 from datakiln.grid.grid import Grid
 from datakiln.grid.legacy import Conventions, conventions_of
 from datakiln.grid.timeline import Timeline

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_validator, model_validator
 
 from datakiln.core.errors import did_you_mean
 from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
@@ -48,7 +48,9 @@ def _as_scalers(value: Any) -> Any:
     for name in map(_in_lower_case, value.values() if isinstance(value, dict) else [value]):
         if name not in get_args(Scaler):
             raise ValueError(f"{name!r} is no scaler. {did_you_mean(str(name), get_args(Scaler)).rstrip('.')}")
-    return {key: _in_lower_case(name) for key, name in value.items()} if isinstance(value, dict) else _in_lower_case(value)
+    return (
+        {key: _in_lower_case(name) for key, name in value.items()} if isinstance(value, dict) else _in_lower_case(value)
+    )
 
 
 def _as_boxes(value: Any) -> Any:
@@ -221,10 +223,15 @@ class GridSettings(DatasetSettings):
         "`target_in_input`, `future_in_input`, `absent_channels`, `repeated_values` or `mixed_units`.",
     )
 
+    @field_validator("derived")
+    @classmethod
+    def _without_spaces(cls, derived: dict[str, str]) -> dict[str, str]:
+        return {name.strip(): text for name, text in derived.items()}
+
     @property
-    def allowed(self) -> tuple[str, ...]:
-        """The setting `allow`. `legacy` keeps the script's numbers, and so allows everything."""
-        return get_args(GridRisk) if self.legacy else self.allow
+    def scalers(self) -> dict[str, Scaler]:
+        """The setting `scaler`, by channel. It has a `default`."""
+        return {"default": "robust", **(self.scaler if isinstance(self.scaler, dict) else {"default": self.scaler})}
 
     @property
     def all_sources(self) -> dict[str, SourceSettings]:

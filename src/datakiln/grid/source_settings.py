@@ -201,6 +201,11 @@ class SourceSettings(Settings):
         description="The source holds scattered observations, in a table or a CF trajectory or station file. Each "
         "goes to the cell and step that contain it.",
     )
+    keep: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        default=(),
+        description="With `points`, columns to carry into `read_rows`, such as the cruise. A cell and step gets the "
+        "value of most of its observations.",
+    )
     min_cell_coverage: float = Field(
         default=0, ge=0, le=1, description="The share of a cell's area that must be observed. At 0, any part is enough."
     )
@@ -249,6 +254,8 @@ class SourceSettings(Settings):
             raise ValueError("`variables` is empty. Name at least one, or leave it out to take all")
         if self.min_time_coverage is not None and self.aggregate is None and not self.points:
             raise ValueError("`min_time_coverage` applies only with `aggregate`. Set that, or remove it")
+        if self.keep and not self.points:
+            raise ValueError("`keep` carries columns of scattered observations. Set `points: true`, or remove it")
         for key in ("regrid", "min_cell_coverage", "min_time_coverage") if self.points else ():
             if getattr(self, key):
                 raise ValueError(f"`{key}` does not apply to `points`, which go to the cell that holds them. Remove it")

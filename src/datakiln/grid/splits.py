@@ -49,7 +49,9 @@ def as_split(value: Any) -> Any:
 
 def _as_recurring(value: dict[Any, Any]) -> dict[str, Any]:
     if not {"from", "to"} <= value.keys() <= {"from", "to", "every", "offset"}:
-        raise ValueError("give `from` and `to`, and perhaps `every` and `offset`, as in {from: 1990, to: 2015, every: 5}")
+        raise ValueError(
+            "give `from` and `to`, and perhaps `every` and `offset`, as in {from: 1990, to: 2015, every: 5}"
+        )
     every, offset = value.get("every", 1), value.get("offset", 0)
     offsets = list(offset) if isinstance(offset, list | tuple) else [offset]
     if type(every) is not int or not 1 <= every < 2**31:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from datakiln.grid.format import Scaler
 from datakiln.grid.align.selection import Pieces, order_statistics
+from datakiln.grid.format import Scaler
 
 CHUNK_VALUES = 1 << 18
 
@@ -57,8 +57,12 @@ def _median_and_quartiles(pieces: Pieces, held_as: DTypeLike, precision: DTypeLi
     )
     if not count:
         return ChannelStatistics(0)
-    lower, middle, upper = (np.array([at_rank[rank] for rank in around(count, quartile)], precision) for quartile in (1, 2, 3))
-    first, third = (np.quantile(ends, [(count - 1) * quartile % 4 / 4])[0] for ends, quartile in ((lower, 1), (upper, 3)))
+    lower, middle, upper = (
+        np.array([at_rank[rank] for rank in around(count, quartile)], precision) for quartile in (1, 2, 3)
+    )
+    first, third = (
+        np.quantile(ends, [(count - 1) * quartile % 4 / 4])[0] for ends, quartile in ((lower, 1), (upper, 3))
+    )
     # Adding 0 turns -0.0 into 0.0. The two are equal, so chance decides which of them is selected.
     return ChannelStatistics(count, float(middle.mean()) + 0.0, float(third) - float(first))
 

@@ -15,10 +15,9 @@ from datakiln.grid.describe.report_cubes import SAMPLED_VALUES, SplitCube
 from datakiln.grid.describe.report_maps import SplitMaps, label_of
 from datakiln.grid.describe.report_timeline import timeline_picture
 from datakiln.grid.format import CUBE_FILE, META_FILE, NORMALIZER_FILE
-from datakiln.grid.normalizer import Fit, read_stored_fit
-from datakiln.grid.read.split_files import read_meta, sample_shape
-from datakiln.grid.normalizer import denormalized
 from datakiln.grid.names import find_name
+from datakiln.grid.normalizer import Fit, denormalized, read_stored_fit
+from datakiln.grid.read.split_files import read_meta, sample_shape
 from datakiln.grid.stages.options import ReportDetails
 from datakiln.grid.timeline import Timeline
 
@@ -34,7 +33,7 @@ def report_content(inputs: Mapping[str, Path], details: object) -> tuple[list[st
     cubes = {split: SplitCube(inputs[f"cube-{split}"] / CUBE_FILE, metas[split]) for split in splits}
     mapped = "train" if "train" in splits else splits[0]
     maps = SplitMaps(mapped, metas[mapped], cubes[mapped].recent_maps(), fit)
-    in_layout = {channel.name: channel for channel in of_blocks.layout.channels} if of_blocks else {}
+    in_layout = {channel.name: channel for channel in of_blocks.channels} if of_blocks else {}
     loaded = {name: in_layout[found] for name in fit.measured if (found := find_name(name, in_layout))}
     return maps.warnings_of_no_land(loaded), [
         maps.channels(series=[name for name, channel in loaded.items() if channel.is_series]),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.grid.format import CELLS_FIRST, TIME_FIRST
+from datakiln.grid.cube import CELLS_FIRST, TIME_FIRST
 
 MAP_CELLS = 70_000
 MAP_STEPS = 60

@@ -8,11 +8,10 @@ from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
 from datakiln.core.description.report import Gallery, Picture, new_figure, picture_of
+from datakiln.grid.channel import Channel
 from datakiln.grid.describe.report_cubes import RecentMaps
-from datakiln.grid.normalizer import Fit
+from datakiln.grid.normalizer import Fit, denormalized
 from datakiln.grid.read.split_files import unit_of_channel
-from datakiln.grid.normalizer import denormalized
-from datakiln.grid.stages.load.blocks import LoadedChannel
 
 MOST_CHANNELS = 48
 NO_VALUE = "#d9dde1"
@@ -51,7 +50,7 @@ class SplitMaps:
         note = f"From {self._period}. Grey is land.{held_out}"
         return Gallery("The labels", pictures, "full" if self._is_wide else "half", note)
 
-    def warnings_of_no_land(self, loaded: Mapping[str, LoadedChannel]) -> list[str]:
+    def warnings_of_no_land(self, loaded: Mapping[str, Channel]) -> list[str]:
         """Warn if a channel such as bathymetry fills the cells that another shows to be land."""
         gridded = [name for name, channel in loaded.items() if channel.timing != "points" and not channel.is_series]
         empty = {name: np.mean(self._recent.counts[..., self._fit.channels.index(name)] == 0) for name in gridded}

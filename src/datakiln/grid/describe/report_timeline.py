@@ -22,7 +22,7 @@ def timeline_picture(metas: Mapping[str, Mapping[str, Any]], details: ReportDeta
     timeline = Timeline(some["time_step"], some["calendar"])
     starts = {split: _step_of(timeline, meta["times"][0]) for split, meta in metas.items()}
     coverage = details.coverage if details else {}
-    timings = {channel.source: channel.timing for channel in details.layout.channels} if details else {}
+    timings = {channel.source or "source": channel.timing for channel in details.channels} if details else {}
     first, stop = min(starts.values()), max(starts[split] + len(meta["times"]) for split, meta in metas.items())
     # A source may run on for decades beside the splits, so only so much of it is shown.
     reach, ends = (stop - first) // 2 + 1, [step for runs in coverage.values() for run in runs for step in run]

@@ -14,10 +14,9 @@ from datakiln.core.errors import DataError
 from datakiln.core.manifest import published_file, read_manifest
 from datakiln.core.readers import PinnedFile, Reader
 from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE, NORMALIZER_FILE, NORMALIZER_MAPS_FILE
-from datakiln.grid.normalizer import Fit, read_fit
+from datakiln.grid.normalizer import Fit, NormalizerMaps, read_fit
 from datakiln.grid.read.patches import PatchCutter, SampleShape, Starts, best_labelled
 from datakiln.grid.read.split_files import read_meta, sample_shape, split_files
-from datakiln.grid.normalizer import NormalizerMaps
 
 Sample = tuple[NDArray[Any], ...]
 

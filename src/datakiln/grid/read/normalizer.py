@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
 from datakiln.grid.format import NORMALIZER_FILE
-from datakiln.grid.normalizer import Fit, read_fit
-from datakiln.grid.normalizer import denormalized, normalized
 from datakiln.grid.names import find_name
+from datakiln.grid.normalizer import Fit, denormalized, normalized, read_fit
 
 
 class Normalizer:

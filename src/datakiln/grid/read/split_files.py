@@ -13,6 +13,7 @@ from datakiln.core.manifest import published_file, read_manifest
 from datakiln.grid.cube import CELLS_FIRST
 from datakiln.grid.format import SUFFIXES, stem_of
 from datakiln.grid.read.patches import SampleShape
+from datakiln.grid.splits import Split
 
 # What holds for a result whose meta lacks these keys, as the earliest ones do.
 _META_DEFAULTS = {
@@ -27,13 +28,14 @@ _META_DEFAULTS = {
 
 
 def split_files(folder: Path, split: str) -> dict[str, Path]:
-    """Return the paths of a split's cube, index, meta and scalers, keyed by their names in the store."""
+    """Return the paths of a split's published files, keyed by their names in the store."""
     manifest = read_manifest(folder, "grid")
     splits = manifest.settings["splits"]
     if split not in splits:
         raise DataError(f"{folder} has no split `{split}`. {did_you_mean(split, splits)}")
-    stem = stem_of(split, splits[split][0], splits[split][1], manifest.dataset)
-    return {name: published_file(folder, stem + suffix) for name, suffix in SUFFIXES.items()}
+    stem = stem_of(split, *Split.of(splits[split]).dates, manifest.dataset)
+    names = {name: stem + suffix for name, suffix in SUFFIXES.items()}
+    return {name: published_file(folder, published) for name, published in names.items() if published in manifest.files}
 
 
 def read_meta(path: Path, without: Collection[str] = ()) -> dict[str, Any]:

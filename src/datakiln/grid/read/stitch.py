@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from datakiln.grid.normalizer import climatology_slots, denormalized
 from datakiln.grid.read.dataset import PatchDataset, description_of, starts_of
 from datakiln.grid.read.split_files import date_of, unit_of_channel
-from datakiln.grid.normalizer import climatology_slots, denormalized
 
 if TYPE_CHECKING:
     import xarray as xr

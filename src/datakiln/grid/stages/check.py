@@ -26,7 +26,10 @@ MOST_AT_ONE_END = KEPT - FEWEST_ORDINARY
 
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999)
 _CUSTOMARY = {float(np.float32(code)) for code in (*_NINES, 32767, 32768, 65535, 1e9, 1e10)}
-_BOUNDED = re.compile(r"rain|prec|snow|ice|conc|frac|cover|cloud|albedo|^(tp|pr|sic|ci|tcc|rh|sd|swe)\b|%|percent|^1$|0 - 1|^mm", re.IGNORECASE)
+_BOUNDED = re.compile(
+    r"rain|prec|snow|ice|conc|frac|cover|cloud|albedo|^(tp|pr|sic|ci|tcc|rh|sd|swe)\b|%|percent|^1$|0 - 1|^mm",
+    re.IGNORECASE,
+)
 
 
 def check_dataset(inputs: Mapping[str, Path], options: CheckOptions) -> None:
@@ -40,7 +43,11 @@ def check_dataset(inputs: Mapping[str, Path], options: CheckOptions) -> None:
         find_leaks(channels, measured_inputs, fit.targets, options.saved_sampling, options.timeline, findings)
     used = channels.loaded_behind([*fit.measured, *filter(None, [fit.mask])])
     for source, own in itertools.groupby(used, lambda channel: channel.source):
-        loads = {label: folder for label, folder in inputs.items() if label.rpartition("-")[0] == f"load-{source or 'source'}"}
+        loads = {
+            label: folder
+            for label, folder in inputs.items()
+            if label.rpartition("-")[0] == f"load-{source or 'source'}"
+        }
         counts = PeriodCounts()
         for path in files_of_loads(loads, options.timeline, counts_name("*")):
             counts.add_file(path)
@@ -53,7 +60,9 @@ def check_dataset(inputs: Mapping[str, Path], options: CheckOptions) -> None:
             if (channel := channels.find(name)) is None or channel.is_optional:
                 warn(absence)
             else:
-                remedy = "Add its files, leave it out with `columns`, or set `optional: true` on its entry of `sources`."
+                remedy = (
+                    "Add its files, leave it out with `columns`, or set `optional: true` on its entry of `sources`."
+                )
                 findings.add(f"{absence}\n{remedy}", allow="absent_channels")
     findings.refuse()
 
@@ -79,7 +88,9 @@ def _judge_values(source: str, channels: Sequence[Channel], counts: PeriodCounts
     for channel in channels:
         for name, label in channel.labels.items():
             extremes = counts.extremes[label]
-            is_bounded = channel.quantity == "total" or any(map(_BOUNDED.search, (label, channel.name, channel.variables[name])))
+            is_bounded = channel.quantity == "total" or any(
+                map(_BOUNDED.search, (label, channel.name, channel.variables[name]))
+            )
             codes = {} if channel.quantity == "class" else likely_codes(extremes, is_bounded=is_bounded)
             if codes:
                 listed = " and ".join(f"{counted(count, 'value')} of {value:.7g}" for value, count in codes.items())
@@ -119,7 +130,9 @@ def _stands_apart(value: float, others: Sequence[float]) -> bool:
     if not others:
         return True
     is_below, whole = value < others[0], others[-1] - others[0]
-    gap, nearest = (others[0] - value, others[:FEWEST_ORDINARY]) if is_below else (value - others[-1], others[-FEWEST_ORDINARY:])
+    gap, nearest = (
+        (others[0] - value, others[:FEWEST_ORDINARY]) if is_below else (value - others[-1], others[-FEWEST_ORDINARY:])
+    )
     return gap > max(whole / 20, min(whole / 2, 3 * (nearest[-1] - nearest[0])))
 
 

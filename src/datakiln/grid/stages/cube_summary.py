@@ -36,7 +36,9 @@ class CubeSummary:
         """The channels that have no value at all."""
         return [name for name, (low, high) in self.extremes.items() if low > high]
 
-    def normalize(self, name: str, values: NDArray[Any], out: NDArray[np.float32], climatology: NDArray[Any] | None) -> None:
+    def normalize(
+        self, name: str, values: NDArray[Any], out: NDArray[np.float32], climatology: NDArray[Any] | None
+    ) -> None:
         """Write the normalized form of finite or missing values into `out`, which has their shape."""
         fit = self.fit
         with np.errstate(over="ignore"):
@@ -72,7 +74,9 @@ class CubeSummary:
         for name, count in (+self.capped).items():
             warn(f"{split}: `target_upper` capped {counted(count, 'value')} of `{name}` at {fit.target_upper:g}.")
         for name, count in (+self.labels_on_land).items():
-            warn(f"{split}: `mask` removed {counted(count, 'label')} of `{name}`, in cells where `{fit.mask}` has no value.")
+            warn(
+                f"{split}: `mask` removed {counted(count, 'label')} of `{name}`, in cells where `{fit.mask}` has no value."
+            )
         for name, count in (+self.untransformable).items():
             cause = f"that `{fit.transform[name]}` cannot take"
             if fit.transform[name] == "anomaly":

@@ -34,7 +34,9 @@ class FilledChannel:
     def values(self, tile: Tile) -> NDArray[np.float64]:
         """Return a tile's values in physical units."""
         first = tile.steps.start - self._reader.timeline.start
-        return np.array(np.memmap(self._path, np.float64, "r", shape=self._shape)[first : first + len(tile.steps), tile.rows])
+        return np.array(
+            np.memmap(self._path, np.float64, "r", shape=self._shape)[first : first + len(tile.steps), tile.rows]
+        )
 
     def _filled(self, tile: Tile) -> NDArray[np.float64]:
         values = np.array(tile.values(self._name), np.float64, order="C")
@@ -46,7 +48,9 @@ class FilledChannel:
                 values[missing] = tile.climatology(self._maps, self._name)[missing]
                 continue
             for step in np.flatnonzero(missing.any(axis=(1, 2)) & observed.any(axis=(1, 2))):
-                values[step][missing[step]] = values[step].ravel()[nearest_cells(self._reader.grid, observed[step], missing[step])]
+                values[step][missing[step]] = values[step].ravel()[
+                    nearest_cells(self._reader.grid, observed[step], missing[step])
+                ]
         return values
 
 

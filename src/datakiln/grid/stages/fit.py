@@ -52,7 +52,9 @@ def fitted(inputs: Mapping[str, Path], options: FitOptions, *, threads: int) -> 
     maps = NormalizerMaps(land, dict(zip(fit.with_climatology, means, strict=True)))
     if fit.conventions.scales_tiny_target and fit.target_scale == 1 and _is_tiny(reader, options):
         fit = replace(fit, target_scale=TINY_TARGET_SCALE)
-    before_scaling = replace(fit, columns={}, target_upper=None if fit.conventions.caps_after_normalizing else fit.target_upper)
+    before_scaling = replace(
+        fit, columns={}, target_upper=None if fit.conventions.caps_after_normalizing else fit.target_upper
+    )
     wanted = [name for name in fit.channels if name in fit.measured or name in fit.columns]
     progress, measured = Progress("fitting", len(wanted), "channels"), {}
     measurer = _Measurer(before_scaling, reader, maps, options)
@@ -66,7 +68,9 @@ def fitted(inputs: Mapping[str, Path], options: FitOptions, *, threads: int) -> 
     if options.has_tendencies:
         changes = ordered_map(_Measurer(fit, reader, maps, options).changes, fit.targets, threads)
         pairs = zip(fit.targets, changes, strict=True)
-        fit = replace(fit, tendencies={name: Tendency(found.center, found.spread) for name, found in pairs if found.count})
+        fit = replace(
+            fit, tendencies={name: Tendency(found.center, found.spread) for name, found in pairs if found.count}
+        )
     return fit, maps
 
 
@@ -153,7 +157,9 @@ class _Measurer:
         """Return whether no factor, cap or transform applies to a measured channel."""
         fit = self._fit
         is_scaled = name in fit.targets and (fit.target_scale, fit.target_upper) != (1, None)
-        return name in fit.measured and not (is_scaled or name in fit.transform or fit.conventions.precision != "float64")
+        return name in fit.measured and not (
+            is_scaled or name in fit.transform or fit.conventions.precision != "float64"
+        )
 
     def _normalized(self, tile: Tile, name: str) -> NDArray[Any]:
         climatology = tile.climatology(self._maps, name) if name in self._fit.anomalies else None

@@ -72,7 +72,9 @@ def in_unit(record: StoredMap, field: Field, variable: Variable) -> StoredMap:
     if not variable.unit or (factors := conversion(field.units, variable.unit)) == (1, 0):
         return record
     factor, offset = factors
-    return replace(record, scale=record.scale * factor, offset=record.offset * factor + offset, unpacked_type=np.float64)
+    return replace(
+        record, scale=record.scale * factor, offset=record.offset * factor + offset, unpacked_type=np.float64
+    )
 
 
 def difference(record: StoredMap, factor: float, base: StoredMap, base_factor: float, variable: Variable) -> StoredMap:

@@ -41,7 +41,9 @@ def find_gaps(reader: ChannelReader, fit: Fit, split: str, is_future: StepMask) 
             warn(f"{absence} {listed(lacking)}. No indexed window touches them.{remedy}")
         for channel in needed:
             if channel.source == source and (only_it := ~held[channel.name] & ~lacking).any():
-                remedy = f" If it holds for longer, make it one of the `sources`, with {roles}." * bool(only_it.mean() > 0.5)
+                remedy = f" If it holds for longer, make it one of the `sources`, with {roles}." * bool(
+                    only_it.mean() > 0.5
+                )
                 warn(f"{split}: no file has `{channel.name}` for {listed(only_it)}. It is missing there.{remedy}")
     if held and (in_no_source := ~np.logical_or.reduce(list(held.values())) & ~gaps).any():
         warn(f"{split}: no source has {listed(in_no_source)}. No indexed window touches them.")

@@ -42,9 +42,7 @@ def patch_layout(options: IndexOptions, grid: Grid) -> PatchLayout:
         patch = height if height == width else [height, width]
         raise DataError(f"`patch` is {patch}, and the grid is {latitudes} x {longitudes} cells.\nMake it smaller.")
     if options.wrap and not grid.is_full_circle:
-        raise DataError(
-            f"`wrap` needs longitudes all around the globe, and the grid has {grid}.\nRemove `wrap`."
-        )
+        raise DataError(f"`wrap` needs longitudes all around the globe, and the grid has {grid}.\nRemove `wrap`.")
     down, across = (min(options.stride or max(1, side // 2), MAX_AXIS) for side in (height, width))
     if options.wrap and options.patch:
         columns = np.arange(0, longitudes, across)

@@ -33,7 +33,12 @@ CELLS_AT_ONCE = 1 << 22
 
 
 def load_maps(
-    sources: Sequence[Source], options: LoadOptions, inputs: Mapping[str, Path], out: Path, cache: Path | None, reuse: Reuse
+    sources: Sequence[Source],
+    options: LoadOptions,
+    inputs: Mapping[str, Path],
+    out: Path,
+    cache: Path | None,
+    reuse: Reuse,
 ) -> None:
     """Write the blocks of a job's periods into `out`. It holds a few maps at a time, however many records there are.
 
@@ -110,7 +115,9 @@ class _PeriodLoader:
     def _maps(self, formulas: Mapping[BlockRecipe, Formula], rows: Rows) -> Iterator[tuple[BlockRecipe, Any]]:
         """Yield each block's map on the dataset's grid, from the rows of one step."""
         aggregators = {
-            block: new_aggregator(block.aggregate, is_class=block.channel.quantity == "class", full_turn=block.channel.full_turn)
+            block: new_aggregator(
+                block.aggregate, is_class=block.channel.quantity == "class", full_turn=block.channel.full_turn
+            )
             for block in formulas
         }
         has_timeless = any(variable.is_timeless for block in formulas for variable in block.variables)
@@ -149,7 +156,10 @@ class _PeriodLoader:
         one, other = record.values, self._record(block, row).values
         if (clashes := np.argwhere(one.observed & other.observed)).size:
             assert block.grid is not None
-            latitude, longitude = block.grid.latitude.centres[clashes[0, 0]], block.grid.longitude.centres[clashes[0, 1]]
+            latitude, longitude = (
+                block.grid.latitude.centres[clashes[0, 0]],
+                block.grid.longitude.centres[clashes[0, 1]],
+            )
             paths = " and ".join(str(self._job.sources[self._files[file]].path) for file in rows["file"].tolist())
             raise DataError(
                 f"{paths} hold several rows for latitude {latitude:g}, longitude {longitude:g}, "
@@ -165,7 +175,11 @@ class _PeriodLoader:
         values = in_unit(stored, _field(block, number, file), variable)
         if row["base_factor"]:
             base_file = int(row["base_file"])
-            base = in_unit(self._stored(block, number, base_file, int(row["base_record"])), _field(block, number, base_file), variable)
+            base = in_unit(
+                self._stored(block, number, base_file, int(row["base_record"])),
+                _field(block, number, base_file),
+                variable,
+            )
             with prefixed(self._job.sources[self._files[file]].path):
                 values = difference(values, row["factor"], base, row["base_factor"], variable)
         is_counted = (variable.label, file, position) in self._counted

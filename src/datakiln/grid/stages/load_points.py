@@ -58,7 +58,9 @@ class _PlacedBatch:
     def __init__(self, batch: PointBatch, file_time: int | None, block: BlockRecipe, recipe: SourceRecipe) -> None:
         timeline, timing, self.values = block.schedule.timeline, block.channel.timing, batch.values
         is_dated = file_time is None and batch.seconds is not None
-        self.seconds: Integers = recipe.shift + np.broadcast_to(batch.seconds if is_dated else file_time or 0, len(batch.latitude))
+        self.seconds: Integers = recipe.shift + np.broadcast_to(
+            batch.seconds if is_dated else file_time or 0, len(batch.latitude)
+        )
         self.cells = recipe.target.cells_containing(batch.latitude, batch.longitude)
         steps = np.zeros_like(self.seconds) if timing == "static" else timeline.steps_at(self.seconds)
         self.steps = steps % len(timeline.period(0, 0)) if timing == "climatology" else steps
@@ -97,7 +99,9 @@ class _PeriodBins:
                 values = record.physical()[observed]
                 values = unit_vectors_of(values, block.channel.full_turn) if _averages_angles(block) else values
                 with self._spool(block).open("ab") as spool:
-                    merged(as_bins(keys[observed], values, batch.seconds[points][observed]), _method(block)).tofile(spool)
+                    merged(as_bins(keys[observed], values, batch.seconds[points][observed]), _method(block)).tofile(
+                        spool
+                    )
 
     def write(self, out: Path) -> None:
         name, writers = self.period.name, []
@@ -117,7 +121,12 @@ class _PeriodBins:
             (out / texts_name(name)).write_text(json.dumps(sorted(self._texts.items())), "ascii")
 
     def _record(
-        self, block: BlockRecipe, file: int, values: Mapping[Field, NDArray[Any]], points: NDArray[np.intp], counted: set[str]
+        self,
+        block: BlockRecipe,
+        file: int,
+        values: Mapping[Field, NDArray[Any]],
+        points: NDArray[np.intp],
+        counted: set[str],
     ) -> StoredMap:
         """Return a channel at those points. `counted` are the variables whose values in this batch were counted."""
         records, uncounted = {}, {}

@@ -39,7 +39,9 @@ class OpenFiles:
         if file not in self._open:
             self._make_room()
             closing, path = ExitStack(), self._sources[file].path
-            opening = self._formats[file].reader().open_fields(path, self._read_options, self._wanted[file], *self._folders)
+            opening = (
+                self._formats[file].reader().open_fields(path, self._read_options, self._wanted[file], *self._folders)
+            )
             self._open[file] = closing.enter_context(opening), closing
         self._open[file] = self._open.pop(file)  # It is now the newest.
         return self._open[file][0]

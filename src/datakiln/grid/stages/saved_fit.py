@@ -38,7 +38,8 @@ def check_settings(fit: Fit, settings: dict[str, Any], coordinates: dict[str, st
 
     def spelled(names: Iterable[str]) -> list[str]:
         return [
-            coordinate_named(name, fit.time_step, coordinates, is_channel=bool(find_name(name, fit.channels))) or folded(name)
+            coordinate_named(name, fit.time_step, coordinates, is_channel=bool(find_name(name, fit.channels)))
+            or folded(name)
             for name in names
         ]
 
@@ -55,7 +56,10 @@ def check_settings(fit: Fit, settings: dict[str, Any], coordinates: dict[str, st
                 return set(spelled(value)) == set(spelled(fit.columns))
             case "scaler":
                 asked = {folded(name): scaler for name, scaler in value.items()}
-                return all(asked.get(folded(name), asked.get("default", "robust")) == fit.scaler_of(name) for name in fit.columns)
+                return all(
+                    asked.get(folded(name), asked.get("default", "robust")) == fit.scaler_of(name)
+                    for name in fit.columns
+                )
         return bool(_comparable(value) == _comparable(getattr(fit, key)))
 
     if differing := [f"`{key}`" for key, value in settings.items() if not agrees(key, value)]:
@@ -91,7 +95,11 @@ def find_other_meanings(fit: Fit, channels: Channels, findings: Findings) -> Non
         if Expression(channel.expression).form != Expression(expression).form:
             problem = f"is made as {channel.expression!r}, and for the saved normalizer it was {expression!r}"
             remedy = "Give it the same expression in `variables`."
-        elif differing := [pair for pair in zip(channel.variables.items(), units, strict=True) if not mean_the_same(pair[0][1], pair[1])]:
+        elif differing := [
+            pair
+            for pair in zip(channel.variables.items(), units, strict=True)
+            if not mean_the_same(pair[0][1], pair[1])
+        ]:
             (variable, unit), saved = differing[0]
             problem = f"is in {unit}, and for the saved normalizer it was in {saved}"
             remedy = f'Set `units: {{{variable}: "{saved}"}}` on its entry of `sources`.'

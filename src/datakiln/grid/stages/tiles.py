@@ -142,7 +142,9 @@ def held_out_cells(boxes: Sequence[Box], grid: Grid) -> NDArray[np.bool_]:
         inside = (latitude >= south - SNAP) & (latitude <= north + SNAP)
         inside = inside & ((longitude - west + SNAP) % 360 <= width + 2 * SNAP)
         if not inside.any():
-            raise DataError(f"box {number} of `holdout` holds no cell's centre: the grid has {grid}.\nCorrect or widen it.")
+            raise DataError(
+                f"box {number} of `holdout` holds no cell's centre: the grid has {grid}.\nCorrect or widen it."
+            )
         held_out |= inside
     if held_out.all():
         raise DataError("`holdout` holds every cell, which leaves none to train on.\nMake it smaller.")

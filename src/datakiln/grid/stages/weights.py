@@ -56,7 +56,8 @@ def weights_file(grid: Grid, inputs: Mapping[str, Path]) -> Path:
 
 def regridder_of(grid: Grid | None, source: SourceRecipe, inputs: Mapping[str, Path]) -> Regridder:
     """Return what brings maps on this grid onto the dataset's. A series, which has no grid, stays as it is."""
-    if grid is None or (method := method_between(grid, source)) is None:
+    method = grid and method_between(grid, source)
+    if grid is None or method is None:
         return Regridder(copying_weights(grid or source.target, source.target), "nearest")
     if not needs_weights_job(grid, source):
         return Regridder(rectilinear_weights(grid, source.target), method, source.min_cell_coverage)
@@ -64,7 +65,9 @@ def regridder_of(grid: Grid | None, source: SourceRecipe, inputs: Mapping[str, P
 
     with np.load(weights_file(grid, inputs)) as file:
         size, shape = (source.target.size, grid.size), source.target.shape
-        stored = {name: tuple(file[f"{name}_{part}"] for part in _PARTS) for name in _MATRICES if f"{name}_data" in file}
+        stored = {
+            name: tuple(file[f"{name}_{part}"] for part in _PARTS) for name in _MATRICES if f"{name}_data" in file
+        }
         holders = file["holders"].reshape(shape) if "holders" in file else None
     matrices = {name: sparse.csr_array(parts, size) for name, parts in stored.items()}
     area_share, interpolate = (partial(_product, matrices.get(name), shape) for name in _MATRICES)

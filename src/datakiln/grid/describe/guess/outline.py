@@ -9,11 +9,11 @@ from pathlib import Path
 
 from datakiln.core.errors import DataError
 from datakiln.grid.format import COORDINATES
-from datakiln.grid.sources.contents import FileContents, Places, RecordTimes, RectilinearGrid, Variable
 from datakiln.grid.formats.detection import ARRAY_FORMATS, format_of, matches, pattern_inside, require_readers
 from datakiln.grid.names import folded
-from datakiln.grid.tables.snapping import NotOnAGridError
+from datakiln.grid.sources.contents import FileContents, Places, RecordTimes, RectilinearGrid, Variable
 from datakiln.grid.sources.source_file import ReadOptions, open_source
+from datakiln.grid.tables.snapping import NotOnAGridError
 
 _ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz", ".tbz2", ".txz"}
 

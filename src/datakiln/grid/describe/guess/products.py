@@ -14,8 +14,8 @@ from datakiln.grid.describe.guess.dated_names import dated_names, name_shape
 from datakiln.grid.describe.guess.outline import FileOutline
 from datakiln.grid.describe.guess.regions import Region, spacing_of_places
 from datakiln.grid.format import HOURS_IN_STEP, TimeStep
-from datakiln.grid.sources.contents import Places, RecordTimes, RectilinearGrid, ScatteredPoints, Variable
 from datakiln.grid.names import folded
+from datakiln.grid.sources.contents import Places, RecordTimes, RectilinearGrid, ScatteredPoints, Variable
 from datakiln.grid.timeline import DAY, HOUR, Integers, Timeline, seconds_of
 
 STEP_SECONDS: dict[TimeStep, float] = {

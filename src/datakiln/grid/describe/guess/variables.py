@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from datakiln.core.description import Suggestion
 from datakiln.core.errors import warn
 from datakiln.grid.describe.guess.products import Product
-from datakiln.grid.sources.contents import Variable
 from datakiln.grid.names import folded
+from datakiln.grid.sources.contents import Variable
 
 LIKELY_TARGETS = ("target", "label", "fco2rec", "pco2", "fco2")
 MOST_NAMES_IN_A_COMMENT = 8
