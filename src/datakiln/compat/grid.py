@@ -13,18 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from datakiln.compat.prepared import PreparedSource, prepare_source
+from datakiln.compat.prepared import LoadedSplit
 from datakiln.compat.scalers import load_scalers, scalings_of
 from datakiln.core.disk import sync
 from datakiln.core.errors import DataError, collected_warnings, warn
+from datakiln.core.sources import find_sources
 from datakiln.grid.format import CUBE_FILE, META_FILE, SCALERS_FILE, SUFFIXES, stem_of
-from datakiln.grid.formats.detection import find_sources
-from datakiln.grid.legacy import TINY_TARGET_SCALE, conventions_of
-from datakiln.grid.normalizer import Fit
+from datakiln.grid.legacy import TINY_TARGET_SCALE
+from datakiln.grid.normalizer import Fit, Scaling
 from datakiln.grid.read.split_files import read_meta
-from datakiln.grid.stages.fit.channels import choose_channels
-from datakiln.grid.stages.fit.scalers import pickled_scalers
-from datakiln.grid.stages.options import ChannelOptions, FitOptions, SpanOptions
+from datakiln.grid.settings import GridSettings
+from datakiln.grid.stages.scalers import scalers_of
 
 Config = Mapping[str, Any]
 Scalers = dict[str, Any]
@@ -46,14 +45,16 @@ def preprocess_to_npy(
     """Write a split's cube, meta and scalers into `out_dir`, unless they are current. Return its path and scalers."""
     files = _files(data_name, mode, start_year, end_year, out_dir)
     source = Path(config["preprocessed_data_dir"]) / f"{data_name}.feather"
-    span = SpanOptions((int(start_year), int(end_year)), int(config["window"]))
-    options = FitOptions(
-        dates=conventions_of(legacy=True).fit_dates(span.dates, span.window),
-        channels=ChannelOptions((config["target"],), tuple(config["columns"]), tuple(config["norm_columns"])),
-        scaler="robust",
-        target_scale=1.0,
+    settings = GridSettings(
+        kind="grid",
+        source=source,
+        target=config["target"],
+        columns=tuple(config["columns"]),
+        norm_columns=tuple(config["norm_columns"]),
+        splits={"train": (int(start_year), int(end_year))},
+        window=int(config["window"]),
+        patch=1,
         target_upper=None if target_upper is None else float(target_upper),
-        coordinate_channels="values",
         legacy=True,
     )
     if normalizer is None and mode != "train":
@@ -61,8 +62,8 @@ def preprocess_to_npy(
     meta = read_meta(files[META_FILE]) if files[CUBE_FILE].exists() and files[META_FILE].exists() else None
     if meta is not None and (RECIPE not in meta or not source.exists()):
         warn(f"{files[CUBE_FILE]} is reused, though nothing shows that it matches the source. Delete it to rebuild.")
-    elif meta is None or meta[RECIPE] != _recipe(source, options, normalizer) or not files[SCALERS_FILE].exists():
-        _build(source, options, span, mode, normalizer, files)
+    elif meta is None or meta[RECIPE] != _recipe(settings, normalizer) or not files[SCALERS_FILE].exists():
+        _build(settings, mode, normalizer, files)
     scalers = (
         load_normalizer(config, data_name, mode, start_year, end_year, out_dir) if normalizer is None else normalizer
     )
@@ -96,25 +97,23 @@ def _files(data_name: str, mode: str, start_year: int, end_year: int, out_dir: s
     return {name: Path(out_dir, stem + SUFFIXES[name]) for name in (CUBE_FILE, SCALERS_FILE, META_FILE)}
 
 
-def _recipe(source: Path, options: FitOptions, scalers: Scalers | None) -> str:
+def _recipe(settings: GridSettings, scalers: Scalers | None) -> str:
     """Spell all that a split's files depend on, so that a change of any of it can be seen."""
-    given = None if scalers is None else scalings_of(scalers, options.channels.norm_columns or ())
-    return json.dumps([source.stat().st_size, source.stat().st_mtime_ns, options, given], default=asdict)
+    given = None if scalers is None else scalings_of(scalers, settings.norm_columns or ())
+    states = [(state.size, state.mtime_ns, state.ctime_ns) for source in find_sources(settings.source or ()) for state in source.states()]
+    return json.dumps([states, settings.model_dump(mode="json", exclude={"source"}), given], default=asdict)
 
 
-def _build(
-    source: Path, options: FitOptions, span: SpanOptions, mode: str, scalers: Scalers | None, files: dict[str, Path]
-) -> None:
+def _build(settings: GridSettings, mode: str, scalers: Scalers | None, files: dict[str, Path]) -> None:
     """Make a split's files in a hidden folder beside their places, and then move them there."""
-    find_sources(source)  # It says what is wrong with a source that is absent or of no known format.
-    recipe, out = _recipe(source, options, scalers), files[CUBE_FILE].parent
+    recipe, out = _recipe(settings, scalers), files[CUBE_FILE].parent
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out) as name:
         draft = Path(name)
-        prepared = prepare_source(source, options, draft)
-        fit = prepared.fit(options, mode) if scalers is None else _given_fit(prepared, options, scalers, mode)
-        prepared.write_cube(fit, span, mode, draft)
-        (draft / SCALERS_FILE).write_bytes(pickled_scalers(fit) if scalers is None else pickle.dumps(scalers))
+        split = LoadedSplit(settings, mode, draft)
+        fit = split.fit(split.draft) if scalers is None else _given_fit(split, scalers)
+        split.write_cube(fit, draft)
+        (draft / SCALERS_FILE).write_bytes(pickle.dumps(scalers_of(fit) if scalers is None else scalers))
         np.savez(draft / META_FILE, shape=np.load(draft / CUBE_FILE, mmap_mode="r").shape, recipe=recipe)
         # The meta vouches for the others, so it goes first and comes last.
         files[META_FILE].unlink(missing_ok=True)
@@ -123,33 +122,16 @@ def _build(
             (draft / stored).replace(path)
 
 
-def _given_fit(source: PreparedSource, options: FitOptions, scalers: Scalers, mode: str) -> Fit:
+def _given_fit(split: LoadedSplit, scalers: Scalers) -> Fit:
     """Return the user's scalers as a fit.
 
     They do not say whether the target of `train` was multiplied by 1e8, so its spread is compared with this split's.
     """
-    channels = choose_channels(source.catalog, options.channels)
-    [target] = options.channels.targets
-    given = scalings_of(scalers, channels.normalized)
-    factor = 1.0
+    [target], given, factor = split.draft.targets, scalings_of(scalers, list(split.draft.columns)), 1.0
     with collected_warnings(), suppress(DataError):  # A split may have no labels at all.
-        target_alone = replace(options, channels=ChannelOptions((target,), columns=(), norm_columns=(target,)))
-        own = source.fit(target_alone, mode)
+        own = split.fit(replace(split.draft, channels=(target,), columns={target: Scaling(0, 1)}))
         factor, spread = own.target_scale, own.columns[target].scale
         if target in given and 1 not in (spread, given[target].scale):
             ratio = given[target].scale / (spread / own.target_scale)
             factor = TINY_TARGET_SCALE if ratio > math.sqrt(TINY_TARGET_SCALE) else 1.0
-    return Fit(
-        channels=channels.names,
-        scaler="robust",
-        columns=given,
-        counts={},
-        period=("", ""),
-        target_scale=factor,
-        target_upper=options.target_upper,
-        legacy=True,
-        time_step="month",
-        coordinate_channels="values",
-        latitude=source.latitude,
-        longitude=source.longitude,
-    )
+    return replace(split.draft, columns=given, target_scale=factor)
