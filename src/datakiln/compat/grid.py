@@ -100,7 +100,11 @@ def _files(data_name: str, mode: str, start_year: int, end_year: int, out_dir: s
 def _recipe(settings: GridSettings, scalers: Scalers | None) -> str:
     """Spell all that a split's files depend on, so that a change of any of it can be seen."""
     given = None if scalers is None else scalings_of(scalers, settings.norm_columns or ())
-    states = [(state.size, state.mtime_ns, state.ctime_ns) for source in find_sources(settings.source or ()) for state in source.states()]
+    states = [
+        (state.size, state.mtime_ns, state.ctime_ns)
+        for source in find_sources(settings.source or ())
+        for state in source.states()
+    ]
     return json.dumps([states, settings.model_dump(mode="json", exclude={"source"}), given], default=asdict)
 
 

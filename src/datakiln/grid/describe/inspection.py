@@ -9,8 +9,8 @@ import numpy as np
 from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import read_manifest
-from datakiln.grid.describe.guess.config import guess_datasets
-from datakiln.grid.describe.guess.outline import pattern_of
+from datakiln.grid.describe.products import pattern_of
+from datakiln.grid.describe.proposal import propose_datasets
 from datakiln.grid.describe.source_tables import source_tables
 from datakiln.grid.format import META_FILE, NORMALIZER_FILE
 from datakiln.grid.normalizer import Fit, read_fit
@@ -19,12 +19,12 @@ from datakiln.grid.read.split_files import labels_per_sample, read_meta, split_f
 
 def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Suggestion]]]:
     """Return the arguments and the settings of each grid dataset that `init` can make of these arguments."""
-    return guess_datasets(sources)
+    return propose_datasets(sources)
 
 
 def suggest(source: Path) -> list[Suggestion] | None:
     """Return the settings of the first dataset that one file, glob or folder makes, or None if it makes none."""
-    return next((settings for _, settings in guess_datasets([source])), None)
+    return next((settings for _, settings in propose_datasets([source])), None)
 
 
 def describe(path: Path) -> list[TextTable] | None:

@@ -1,5 +1,7 @@
-"""What `datakiln inspect` shows of a source: its grid, its times, and its variables with their units and levels."""
+"""What `datakiln inspect` shows of a source: its grid, its times, and its variables with their units and quantities."""
 
+import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,17 +9,9 @@ import numpy as np
 
 from datakiln.core.description import TextTable
 from datakiln.core.wording import counted
-from datakiln.grid.describe.guess.outline import files_text, outlines_of
-from datakiln.grid.describe.guess.products import products_of
-from datakiln.grid.sources.contents import (
-    CurvilinearGrid,
-    Places,
-    RecordTimes,
-    RectilinearGrid,
-    ScatteredPoints,
-    Variable,
-)
-from datakiln.grid.tables.snapping import spacing_of
+from datakiln.grid.describe.products import named_files, products_of
+from datakiln.grid.field import Field, Level, RecordTimes
+from datakiln.grid.grid import Grid, GridAxis, Points, even_spacing
 from datakiln.grid.timeline import DAY, HOUR, Timeline, moment_text
 
 MOST_LEVELS_SHOWN = 40
@@ -25,77 +19,102 @@ MOST_LEVELS_SHOWN = 40
 
 def source_tables(pattern: Path) -> list[TextTable]:
     """Describe one file by its groups of variables, or the files of a glob by the products that they make."""
-    files = outlines_of(pattern, pattern)
+    with tempfile.TemporaryDirectory() as scratch:
+        files = named_files(pattern, pattern, Path(scratch))
+    tables = []
     if len(files) == 1:
-        contents = files[0].contents
-        named = ", ".join(f"{name.strip()} ({role})" for role, name in contents.coordinates.items())
-        return [
-            table
-            for number, group in enumerate(contents.groups)
-            for table in _tables(
-                [group.places],
-                [group.times] if group.times else [],
-                group.variables,
-                [("coordinates", named)] if named and number == 0 else [],
+        groups = defaultdict(list)
+        for field, times in zip(files[0].file.contents.fields, files[0].file.times, strict=True):
+            groups[field.place, tuple(_time_rows([times] if times else [], isinstance(field.place, Points)))].append(
+                (field, times)
             )
-        ]
-    return [
-        table
-        for product in products_of(files)
-        for table in _tables(
-            [file.places for file in product.files],
-            product.times,
-            list(product.variables.values()),
-            [("files", files_text(product.files)), *([("dated by", str(product.pattern))] if product.pattern else [])],
-        )
-    ]
+        for (place, time_rows), members in groups.items():
+            tables += _tables([place], list(time_rows), members)
+        return tables
+    for product in products_of(files):
+        rows = [*_time_rows(product.times, product.is_points), ("files", str(product))]
+        rows += [("dated by", str(product.pattern))] if product.pattern else []
+        described = {named.file.contents: named.file for named in product.files}.values()
+        members = [pair for file in described for pair in zip(file.contents.fields, file.times, strict=True)]
+        tables += _tables([named.place for named in product.files], rows, members)
+    return tables
 
 
 def _tables(
-    places: Sequence[Places], times: Sequence[RecordTimes], variables: Sequence[Variable], more: list[tuple[str, str]]
+    places: Sequence[Grid | Points | None],
+    more: list[tuple[str, str]],
+    fields: Sequence[tuple[Field, RecordTimes | None]],
 ) -> list[TextTable]:
-    """`places` and `times` have an item for each file."""
+    """`places` has an item for each file."""
     title, rows = _place_rows(places)
-    dimensions = {name: values for each in variables for name, values in each.levels.items()}
-    rows += _time_rows(times, isinstance(places[0], ScatteredPoints))
-    rows += [(f"along {name}", _levels_text(values)) for name, values in dimensions.items()]
-    listed = [(each.name, each.units, ", ".join(each.levels), _remark(each)) for each in variables]
-    columns = ("variable", "units", "also along", "about")
-    return [TextTable(title, [*rows, *more]), *([TextTable("Variables", listed, columns)] if listed else [])]
+    dimensions: dict[str, dict[Level, None]] = defaultdict(dict)
+    listed = {}
+    for field, times in fields:
+        levels = {
+            **field.levels,
+            **({times.lead_name: times.leads.tolist()} if times and times.leads is not None else {}),
+        }
+        for name, values in levels.items():
+            dimensions[name].update(dict.fromkeys(values))
+        listed[field.name] = (field.name, field.units, _quantity(field, times), ", ".join(levels), _remark(field))
+    rows += [*more, *((f"along {name}", _levels_text(list(values))) for name, values in dimensions.items())]
+    columns = ("variable", "units", "quantity", "also along", "about")
+    return [TextTable(title, rows), TextTable("Variables", list(listed.values()), columns)]
 
 
-def _place_rows(places: Sequence[Places]) -> tuple[str, list[tuple[str, str]]]:
+def _quantity(field: Field, times: RecordTimes | None) -> str:
+    if field.quantity == "total" and times:
+        return (
+            "total, of no stated interval"
+            if times.bounds is None
+            else "running_total"
+            if times.share_a_start
+            else "total"
+        )
+    return "" if field.is_text else "plain, or class" if field.may_be_classes else field.quantity
+
+
+def _place_rows(places: Sequence[Grid | Points | None]) -> tuple[str, list[tuple[str, str]]]:
     first = places[0]
     if first is None:
         return "Series, without places", []
-    if isinstance(first, RectilinearGrid):
+    if isinstance(first, Grid) and not first.curvilinear_shape:
         return "Gridded data", [("latitudes", _axis_text(first.latitude)), ("longitudes", _axis_text(first.longitude))]
-    spread = [each for each in places if isinstance(each, CurvilinearGrid | ScatteredPoints)]
-    ranges = {
-        "latitudes": [end for each in spread for end in each.latitude_range],
-        "longitudes": [end for each in spread for end in each.longitude_range],
-    }
-    rows = [(name, f"from {min(ends):g} to {max(ends):g}") for name, ends in ranges.items()]
-    if isinstance(first, CurvilinearGrid):
-        cells = "{:,} x {:,}, of about {:.2g} x {:.2g} degrees".format(*first.shape, *first.spacing)
-        return "Curvilinear grid", [("cells", cells), *rows]
-    count = sum(each.count for each in spread if isinstance(each, ScatteredPoints))
-    return "Scattered points, for `points: true`", [("points", f"{count:,}"), *rows]
+    if isinstance(first, Grid):
+        title, size = (
+            "Curvilinear grid",
+            ("cells", "{:,} x {:,}, of about {:.2g} x {:.2g} degrees".format(*first.shape, *first.spacing)),
+        )
+        ranges = [[axis.lower[0], axis.upper[-1]] for axis in (first.latitude, first.longitude)]
+    else:
+        points = [place for place in places if isinstance(place, Points)]
+        title, size = "Scattered points, for `points: true`", ("points", f"{sum(own.count for own in points):,}")
+        ranges = [
+            [end for own in points for end in own.latitude_range],
+            [end for own in points for end in own.longitude_range],
+        ]
+    return title, [
+        size,
+        *(
+            (name, f"from {min(ends):g} to {max(ends):g}")
+            for name, ends in zip(("latitudes", "longitudes"), ranges, strict=True)
+        ),
+    ]
 
 
-def _axis_text(values: Sequence[float]) -> str:
-    if len(values) == 1:
-        return f"1, at {values[0]:g}"
-    spacing = spacing_of(np.array(values))
-    return f"{len(values):,} from {values[0]:g} to {values[-1]:g}, " + (f"every {spacing:.4g}" if spacing else "uneven")
+def _axis_text(axis: GridAxis) -> str:
+    if len(axis) == 1:
+        return f"1, at {axis.centres[0]:g}"
+    spacing = even_spacing(axis.centres)
+    return f"{axis}, " + (f"every {spacing:.4g}" if spacing else "uneven")
 
 
 def _time_rows(times: Sequence[RecordTimes], are_points: bool) -> list[tuple[str, str]]:
     if not times:
         return [("times", "none")]
-    if problem := next((each.problem for each in times if each.problem), None):
-        return [("times", f"{counted(sum(each.count for each in times), 'record')} without dates: {problem}")]
-    first, stamps = times[0], np.unique([stamp for each in times for stamp in each.stamps])
+    if problem := next((own.problem for own in times if own.problem), None):
+        return [("times", f"{counted(sum(own.count for own in times), 'record')} without dates: {problem}")]
+    first, stamps = times[0], np.unique(np.concatenate([own.stamps for own in times]))
     if not len(stamps):
         return [("times", "none")]
     if first.precision in ("year", "month"):
@@ -110,7 +129,7 @@ def _time_rows(times: Sequence[RecordTimes], are_points: bool) -> list[tuple[str
     else:
         text = f"{len(stamps):,} from {start} to {end}, every {_duration_text(float(np.median(np.diff(stamps))))}"
     rows = [("times", text)]
-    if first.bounds:
+    if first.bounds is not None:
         rows.append(("each stands for", _duration_text(float(np.median(np.abs(np.diff(first.bounds)))), "1 ")))
     return rows + ([("calendar", first.calendar)] if first.calendar != "standard" else [])
 
@@ -123,14 +142,14 @@ def _duration_text(seconds: float, one: str = "") -> str:
     return one + unit if abs(count - 1) < 0.08 else f"{count:.2g} {unit}s" if count < 10 else f"{count:.0f} {unit}s"
 
 
-def _levels_text(values: Sequence[float | str]) -> str:
-    shown = [f"{each:.6g}" if isinstance(each, float) else str(each) for each in values]
+def _levels_text(values: Sequence[Level]) -> str:
+    shown = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in values]
     if len(shown) > MOST_LEVELS_SHOWN:
         shown[MOST_LEVELS_SHOWN - 1 : -1] = ["..."]
     return f"{counted(len(values), 'value')}: {', '.join(shown)}"
 
 
-def _remark(variable: Variable) -> str:
-    if variable.problem:
-        return f"cannot be read: {variable.problem.splitlines()[0]}"
-    return "text, for `where`" if variable.is_text else variable.long_name
+def _remark(field: Field) -> str:
+    if field.problem:
+        return f"cannot be read: {field.problem.splitlines()[0]}"
+    return "text, for `where`" if field.is_text else field.long_name

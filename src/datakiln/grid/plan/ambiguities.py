@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.format import TimeStep
-from datakiln.grid.plan.catalog import Catalog, FieldInFile
+from datakiln.grid.plan.catalog import Catalog, FieldInFile, UnsettledError
 from datakiln.grid.plan.records import Records
 from datakiln.grid.plan.variables import SourceVariable
 from datakiln.grid.schedule import BOUND_TOLERANCE, Rows
@@ -36,10 +36,13 @@ def with_overlaps_ranked(catalog: Catalog, variable: SourceVariable, records: Re
         is_restamped = is_new & np.append(False, (np.diff(steps) == 0) & (np.diff(rows["file"]) != 0))
         if is_restamped.any() and overlap == "error" and variable.field.statistic != "instant":
             second = int(is_restamped.argmax())
-            raise DataError(
+            raise UnsettledError(
                 f"the records of `{variable.name}` are one {period} apart, but {records.text(catalog, second - 1)} and "
                 f"{records.text(catalog, second)} lie in one {period}.\nIf the files overlap, "
-                f"{catalog.settings.advice('overlap: last')} (or `first`). If both are to count, write `overlap: both`."
+                f"{catalog.settings.advice('overlap: last')} (or `first`). If both are to count, write `overlap: both`.",
+                "overlap",
+                "last",
+                "`both` if the records of both files are to count",
             )
         is_new &= ~is_restamped | (overlap == "error")
     rows = ranked(catalog, rows, is_new)
@@ -67,10 +70,13 @@ def check_stamps(catalog: Catalog, in_files: Sequence[FieldInFile], records: Rec
     example, steps = moment_text(calendar, stamps[0]), Timeline(step, calendar)
     absent = next((found.times.absent_bounds for found in in_files if found.times and found.times.absent_bounds), None)
     if absent and (stamps == start).all():
-        raise DataError(
+        raise UnsettledError(
             f"the times of {catalog} refer to the bounds `{absent}`, which the files lack, and each lies where one "
             f"{own.unit} ends and the next begins, as {example} does.\nIf they are ends, as in CESM's output, "
-            f"{catalog.settings.advice('shift: -1h')}. If they are beginnings, write `shift: 0h`."
+            f"{catalog.settings.advice('shift: -1h')}. If they are beginnings, write `shift: 0h`.",
+            "shift",
+            "-1h" if own.step == "month" and own.steps_at(stamps[0]) % 12 == 1 else "0h",
+            "`-1h` if the timestamps are the ends of their records, and `0h` if they are the beginnings",
         )
     # Noon is a common stamp for a day, and so is the afternoon for an array's. Neither is a lost time zone.
     furthest = (
@@ -83,10 +89,13 @@ def check_stamps(catalog: Catalog, in_files: Sequence[FieldInFile], records: Rec
         and (steps.steps_at(end) != steps.steps_at(stamps)).any()
     ):
         hours = -(-int((end - stamps).max()) // HOUR)
-        raise DataError(
+        raise UnsettledError(
             f"every timestamp of {catalog} lies just before the start of a {own.unit}, as {example} does.\nIf these are "
             f"local midnights that lost their time zone, {catalog.settings.advice(f'shift: {hours}h')}. If they are "
-            "right, write `shift: 0h`."
+            "right, write `shift: 0h`.",
+            "shift",
+            f"{hours}h",
+            "`0h` if the timestamps are right, and are no local midnights",
         )
 
 
@@ -100,9 +109,12 @@ def _check_equal_times(catalog: Catalog, variable: SourceVariable, records: Reco
     if len(of_other_lead) and catalog.settings.overlap in ("error", "both"):
         dimension = next(found.times.lead_name for found in variable.in_files if found.times and found.times.lead_name)
         first, later = np.sort(rows["lead"][second - 1 : second + 1])
-        raise DataError(
+        raise UnsettledError(
             f"{other.source.path}: `{name}` is forecast for {when} by several runs, at `{dimension}` {first:g} and "
-            f"{later:g}.\n{catalog.advice(f'select: {{{dimension}: {first:g}}}')} A list there makes a channel for each."
+            f"{later:g}.\n{catalog.advice(f'select: {{{dimension}: {first:g}}}')} A list there makes a channel for each.",
+            "select",
+            {dimension: int(first) if first == int(first) else float(first)},
+            "another lead time, or a list",
         )
     if catalog.settings.overlap in ("first", "last") or (joins_tables(catalog) and not is_series):
         return
@@ -110,15 +122,19 @@ def _check_equal_times(catalog: Catalog, variable: SourceVariable, records: Reco
         remedy = f"Leave one out of the path, or {advice('overlap: last')} (or `first`) to say which file wins."
         if not is_series and one.contents.format.is_table and other.contents.format.is_table:
             remedy += f" If each table holds a part of the map, {advice('points: true')}."
-        raise DataError(f"{one.source.path} and {other.source.path} both hold `{name}` for {when}.\n{remedy}")
+        message = f"{one.source.path} and {other.source.path} both hold `{name}` for {when}.\n{remedy}"
+        raise UnsettledError(message, "overlap", "last", f"`first` if the earlier file is right for {when}")
     if is_series:
         raise DataError(
             f"{one.source.path} has several values of `{name}` for {when}, and no latitude and longitude to tell them "
             "apart.\nIf it is a grid, name its axes with `coordinates: {latitude: ..., longitude: ...}`. "
             f"If it is a series that repeats a time, {advice('overlap: last')}."
         )
-    raise DataError(
-        f"{one.source.path} holds `{name}` twice for {when}.\n{catalog.advice('overlap: last')} It keeps the later record."
+    raise UnsettledError(
+        f"{one.source.path} holds `{name}` twice for {when}.\n{catalog.advice('overlap: last')} It keeps the later record.",
+        "overlap",
+        "last",
+        f"`first` if the earlier record is right for {when}",
     )
 
 

@@ -31,6 +31,16 @@ MOST_WARNINGS = 8
 CodeKey = Callable[[str, Sequence[str]], str]
 
 
+class UnsettledError(DataError):
+    """The files do not settle something. It carries the source's setting that most likely does, for `init` to propose."""
+
+    def __init__(self, message: str, key: str, value: object, alternative: str) -> None:
+        super().__init__(message)
+        self.key, self.value = key, value
+        self.alternative = alternative
+        """A phrase that says what to write instead, and when."""
+
+
 @dataclass(frozen=True, eq=False)
 class Contents:
     """What the files of one product have in common, which is all but their times. They share one object."""
@@ -149,7 +159,8 @@ def describe_files(
     def reading_key(file_format: Format) -> str:
         return key_of(options=options_for(file_format, options), code=code_key_of(file_format, code_key))
 
-    stored_keys, stored = (cache and read_cached(cache)) or ({}, {})
+    kept: tuple[dict[Format, str], dict[object, _Description]] = (read_cached(cache) if cache else None) or ({}, {})
+    stored_keys, stored = kept
     current = {file_format for file_format, key in stored_keys.items() if key == reading_key(file_format)}
     states = [(str(source.path), *source.states()) for source in sources]
     known = {state: stored[state] for state in states if state in stored and stored[state].contents.format in current}

@@ -47,7 +47,7 @@ def common_grid(catalog: Catalog, variables: Iterable[SourceVariable], *, as_fou
     largest = max(grids, key=lambda grid: grid.size)
     for grid in grids:
         may_be_partial = catalog.files[files[grid]].contents.format.is_table
-        if not (grid.has_cells_of(largest) or (may_be_partial and _is_on_lattice(grid, largest))):
+        if not (grid.has_cells_of(largest) or (may_be_partial and is_on_lattice(grid, largest))):
             raise DataError(
                 f"the files are on different grids: {catalog.path(files[largest])} has {largest}; "
                 f"{catalog.path(files[grid])} has {grid}.\nMake them separate `sources`, and set `grid`."
@@ -88,7 +88,7 @@ def check_overlap(catalog: Catalog, grid: Grid, target: Grid) -> None:
         )
 
 
-def _is_on_lattice(grid: Grid, largest: Grid) -> bool:
+def is_on_lattice(grid: Grid, largest: Grid) -> bool:
     """Return whether a table's cells are among those of the largest grid, or of that grid continued past its edges."""
     if largest.curvilinear_shape:
         return False

@@ -11,7 +11,7 @@ from datakiln.grid.channel import Timing
 from datakiln.grid.format import Aggregation, TimeStep
 from datakiln.grid.grid import Floats
 from datakiln.grid.plan.ambiguities import check_stamps, joins_tables, ranked, with_overlaps_ranked
-from datakiln.grid.plan.catalog import Catalog, FieldInFile
+from datakiln.grid.plan.catalog import Catalog, FieldInFile, UnsettledError
 from datakiln.grid.plan.dating import dated, is_dated_by_name
 from datakiln.grid.plan.records import (
     Records,
@@ -90,9 +90,12 @@ def check_precision(catalog: Catalog, precision: str, step: TimeStep) -> None:
     """Raise if times are stated less finely than the steps that they are to be put in."""
     for role, own in HELD_PERIODS.items():
         if own == precision and longer_step(step, own) != step:
-            raise DataError(
+            raise UnsettledError(
                 f"{catalog} gives only the {own} of each record, and the time step is {step}.\nSet `time_step: {own}`. "
-                f"Or, to let a record hold for its whole {own}, {catalog.settings.advice(f'time: {role}')}."
+                f"Or, to let a record hold for its whole {own}, {catalog.settings.advice(f'time: {role}')}.",
+                "time",
+                role,
+                f"`time_step: {own}`",
             )
 
 
@@ -168,11 +171,16 @@ def _check_uncrowded(catalog: Catalog, name: str, placed: Records) -> None:
     second = int(np.argmin(is_first))
     finer = {"year": "month", "month": "day", "day": "6h"}.get(timeline.step, "1h")
     overlap = f" If the files overlap, {catalog.settings.advice('overlap: last')}." if is_overlap else ""
-    raise DataError(
+    raise UnsettledError(
         f"`{name}` has {np.count_nonzero(steps == steps[second]):,} records in the {timeline.unit} "
         f"{timeline.text(steps[second])}, such as {placed.text(catalog, second - 1)} and {placed.text(catalog, second)}.\n"
         f"{catalog.advice('aggregate: mean')} `sum`, `min`, `max` and `first` work too. "
-        f"Or set a shorter `time_step`, such as `{finer}`.{overlap}"
+        f"Or set a shorter `time_step`, such as `{finer}`.{overlap}",
+        *(
+            ("overlap", "last", "`first` if the earlier file is right")
+            if is_overlap
+            else ("aggregate", "mean", "`sum` for amounts")
+        ),
     )
 
 
@@ -237,9 +245,12 @@ def _covered_steps(
     kept = (coverage >= least - 1e-9) & (coverage > 0)
     if not kept.any():
         at_start = " A step also needs a record at its start." if method == "first" else ""
-        raise DataError(
+        raise UnsettledError(
             f"the records of {catalog} cover at most {int(100 * coverage.max())}% of a {timeline.unit}, and "
-            f"`min_time_coverage` is {least:g}.{at_start}\nLower that setting, or add the files that are absent."
+            f"`min_time_coverage` is {least:g}.{at_start}\nLower that setting, or add the files that are absent.",
+            "min_time_coverage",
+            0,
+            "a higher share, to leave out the steps that few records cover",
         )
     if not kept.all():
         catalog.warn(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from datakiln.core.errors import DataError
-from datakiln.grid.plan.catalog import Catalog
+from datakiln.grid.plan.catalog import Catalog, UnsettledError
 from datakiln.grid.plan.variables import SourceVariable
 from datakiln.grid.schedule import Rows
 from datakiln.grid.source_settings import duration_seconds
@@ -34,11 +34,14 @@ def _with_bounds(catalog: Catalog, variable: SourceVariable, rows: Rows, has_bou
         starts = rows["run"]
     else:
         name = variable.name
-        raise DataError(
+        raise UnsettledError(
             f"`{name}` of {catalog} is an accumulation, and the files do not say over which time.\n"
             f"If each value is the amount of the interval that ends at its timestamp, as in ERA5, "
             f"{catalog.settings.advice(f'quantities: {{{name}: {{total: 1h}}}}')}, with that interval. If it adds up "
-            f"from 00 UTC, as in ERA5-Land, write `{{running_total: daily}}` there, or `never` if it is never reset."
+            f"from 00 UTC, as in ERA5-Land, write `{{running_total: daily}}` there, or `never` if it is never reset.",
+            "quantities",
+            {name: {"total": f"{max(60, np.median(np.diff(np.unique(stamps)))) / 3600 if np.ptp(stamps) else 1:g}h"}},
+            "`{running_total: daily}` if it adds up from 00 UTC, as in ERA5-Land, and `{total: 1h}` if each holds an hour, as in ERA5",
         )
     rows["start"], rows["end"] = starts, stamps
     return rows

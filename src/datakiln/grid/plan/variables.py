@@ -14,7 +14,7 @@ from datakiln.grid.field import Field, Level, is_same_level
 from datakiln.grid.format import COORDINATES, Quantity
 from datakiln.grid.grid import Points
 from datakiln.grid.names import find_name, folded
-from datakiln.grid.plan.catalog import Catalog, FieldInFile
+from datakiln.grid.plan.catalog import Catalog, FieldInFile, UnsettledError
 from datakiln.grid.source_settings import StatedQuantity
 from datakiln.grid.units import conversion, mean_the_same
 
@@ -304,9 +304,15 @@ class VariableFinder:
                 remedies = [f"where: {depth} < 10" for depth in place.depths[:1]] + [select] * (
                     place.depth_dimension in field.levels
                 )
-                raise DataError(
+                raise UnsettledError(
                     f"{self._catalog.path(file)}: `{field.name}` is in profiles, and all their depths would be averaged.\n"
-                    + self._catalog.advice("` or `".join(remedies))
+                    + self._catalog.advice("` or `".join(remedies)),
+                    *(
+                        ("where", f"`{place.depths[0]}` < 10")
+                        if place.depths
+                        else ("select", {place.depth_dimension: 0})
+                    ),
+                    "a condition on the depths that you want",
                 )
 
     def _usable_fields(self, name: str) -> list[Field]:

@@ -64,7 +64,7 @@ def _parts_in(digits: Sequence[str], found: dict[str, list[int]]) -> dict[str, l
         spelling = _SPELLINGS.get(width, {})
     parts, start = {}, 0
     for part, length in spelling.items():
-        parts[part] = [int(each.zfill(width)[start : start + length]) for each in digits]
+        parts[part] = [int(number.zfill(width)[start : start + length]) for number in digits]
         low, high = _DAYS_OF_A_YEAR if length == 3 else _RANGES[part]
         if part in found or not low <= min(parts[part]) <= max(parts[part]) <= high:
             return {}
