@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datakiln.grid import Normalizer
-from datakiln.grid.stages.cube import bands
+from datakiln.grid.tables import maps
 from tests.grid.tables import SCALERS, Sea, assert_close, plain_cube, table_of
 from tests.project import Project
 
@@ -40,7 +40,7 @@ def test_a_random_table_gives_what_pandas_and_scikit_learn_give(
     table = table.sample(frac=1, random_state=seed)
     table = table[(random.random(len(table)) < 0.8) | (table.longitude == -5) | (table.latitude == 0)]
     table = table.sort_values(order or [], kind="stable").reset_index(drop=True)
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(bands, "BAND_BYTES", band_bytes):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(maps, "BAND_BYTES", band_bytes):
         sea = Sea(Project(Path(folder)))
         table.to_feather(Path(folder) / "t.feather", chunksize=batch)
         sea.build("t.feather", threads, scaler=scaler, window=window)

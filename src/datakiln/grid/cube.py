@@ -16,7 +16,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ class Cube:
 
     def __init__(self, path: Path, dimensions: tuple[str, ...] = CELLS_FIRST) -> None:
         mapped = np.load(path, mmap_mode="r")
-        stored, self._is_time_first = np.asarray(mapped), tuple(dimensions) == TIME_FIRST
+        stored, self._is_time_first = np.asarray(mapped), dimensions[0] == "time"
         self.values: NDArray[Any] = np.moveaxis(stored, 0, 2) if self._is_time_first else stored
         """The cube as (latitude, longitude, time, channel), whatever its order on the disk."""
         self._map, self._start = mapped.base, mapped.offset % mmap.ALLOCATIONGRANULARITY
@@ -70,11 +70,13 @@ class Cube:
         if self._is_in_memory((rows, columns, steps), far_corners):
             return
         row_bytes, column_bytes, step_bytes, _ = self.values.strides
-        # Each cell's run of steps is in one piece on the disk or, with whole maps, each run of maps is.
-        cells = np.zeros((len(starts), 1, 1), np.int64)
-        if not self._is_time_first:
-            along = (columns[:, None] + np.arange(size[1])) % longitudes
-            cells = (rows[:, None] + np.arange(size[0]))[:, :, None] * row_bytes + along[:, None, :] * column_bytes
+        if self._is_time_first:  # The rows of each step lie in one piece on the disk.
+            each_step = np.concatenate([np.arange(first, first + length) for first, length in runs.tolist()])
+            offsets = (rows * row_bytes + columns * column_bytes)[:, None] + (steps[:, None] + each_step) * step_bytes
+            self._request(offsets.ravel(), np.full(offsets.size, (size[0] - 1) * row_bytes + size[1] * column_bytes))
+            return
+        along = (columns[:, None] + np.arange(size[1])) % longitudes
+        cells = (rows[:, None] + np.arange(size[0]))[:, :, None] * row_bytes + along[:, None, :] * column_bytes
         offsets = (cells + steps[:, None, None] * step_bytes).reshape(-1, 1) + runs[:, 0] * step_bytes
         self._request(offsets.ravel(), np.tile(runs[:, 1] * step_bytes, len(offsets)))
 
@@ -175,6 +177,15 @@ class _TiledArray:
     def _offset_of(self, position: tuple[int, int, int]) -> int:
         outer, middle, inner = position
         return self._start + self._cell_bytes * ((outer * self._shape[1] + middle) * self._shape[2] + inner)
+
+
+def cells_in_order(file: BinaryIO, count: int) -> Iterator[NDArray[Any]]:
+    """Yield the values of an open cube as they lie on the disk, `count` cells and steps at a time, as (cell, channel)."""
+    with file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        while len(values := np.fromfile(file, dtype, count * shape[3])):
+            yield values.reshape(-1, shape[3])
 
 
 def read_coverage(folder: Path, latitudes: int, longitudes: int, steps: int, targets: int) -> NDArray[np.uint8]:

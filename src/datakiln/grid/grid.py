@@ -228,6 +228,11 @@ class Grid:
         return np.outer(heights, np.radians(self.longitude.upper - self.longitude.lower))
 
     @cached_property
+    def area_weights(self) -> NDArray[np.float32]:
+        """The area of each cell, as a multiple of the mean."""
+        return (self.areas / self.areas.mean()).astype(np.float32)
+
+    @cached_property
     def key(self) -> str:
         """A short name that no other grid has."""
         return key_of(grid=self)[:8]
@@ -258,6 +263,11 @@ class Grid:
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         """Return the grid that `as_arrays` described."""
         return cls.of(arrays["latitude"], arrays["longitude"])
+
+    @property
+    def dimensions(self) -> tuple[str, str]:
+        """What a result calls the rows and the columns."""
+        return "latitude", "longitude"
 
     @property
     def is_full_circle(self) -> bool:

@@ -1,5 +1,8 @@
 """One synthetic field whose right values are known by arithmetic, and a dataset built from files that hold it."""
 
+from contextlib import contextmanager
+from dataclasses import replace
+
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -7,6 +10,8 @@ import pytest
 import xarray as xr
 
 from datakiln.core.errors import DataError
+from datakiln.grid.field import ReadOptions
+from datakiln.grid.formats.detection import format_of
 
 LATITUDES = np.arange(0.0, 31, 10)
 LONGITUDES = np.arange(0.0, 301, 60)
@@ -40,6 +45,20 @@ def write_stored(path, stored, fill_value=None, version="NETCDF4", **attributes)
         variable.set_auto_maskandscale(False)
         variable.setncatts(attributes)
         variable[:] = stored
+
+
+def field_in(path, name="v"):
+    """Return the field of that name, as planning finds it."""
+    return next(found for found in format_of(path).reader().describe(path, ReadOptions(), None) if found.name == name)
+
+
+@contextmanager
+def opened(path, records=range(24), levels=({},), name="v"):
+    """Yield the file's reader, and the field at each of those levels."""
+    fields = [replace(field_in(path, name), times=None).at(level) for level in levels]
+    wanted = dict.fromkeys(fields, records)
+    with format_of(path).reader().open_fields(path, ReadOptions(), wanted, path.parent, None) as reader:
+        yield reader, *fields
 
 
 class Kiln:

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datakiln.grid.cf import chunks, file, layout
-from datakiln.grid.formats import deflated_chunks
-from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
-from tests.grid.arrays.field import field, right_values
+from datakiln.grid.cf import fields, file, maps
+from datakiln.grid.formats import netcdf
+from tests.grid.arrays.field import field, opened, right_values
 
 SHAPE = {"time": 60, "depth": 2, "lat": 90, "lon": 200}
 VALUES = np.random.default_rng(0).integers(-3000, 3000, list(SHAPE.values()), np.int16)
-LAYERS = [Layer("v", (("depth", position),)) for position in range(2)]
+DEPTHS = [{"depth": 0}, {"depth": 1}]
 
 
 def write(path, chunk_shape, written=slice(None), **storage):
@@ -33,24 +32,23 @@ def write(path, chunk_shape, written=slice(None), **storage):
     return path
 
 
-def assert_reads_right(path, records, scratch=None):
-    with open_source(path, ReadOptions(), scratch) as source:
-        source.expect(dict.fromkeys(LAYERS, records))
+def assert_reads_right(path, records):
+    with opened(path, records, DEPTHS) as (source, *layers):
         for record in records:
-            for depth, layer in enumerate(LAYERS):
+            for depth, layer in enumerate(layers):
                 assert np.array_equal(source.read(layer, record).values, VALUES[record, depth])
 
 
 @pytest.mark.parametrize("shape", [(1, 2, 90, 200), (7, 1, 50, 150), (60, 2, 20, 30), (60, 1, 25, 25)], ids=str)
 def test_each_chunk_is_inflated_once_in_little_memory(tmp_path, monkeypatch, shape):
-    path, inflate, inflated = write(tmp_path / "a.nc", shape), deflated_chunks._inflated, []
-    monkeypatch.setattr(deflated_chunks, "_inflated", lambda *a, **k: inflated.append(1) or inflate(*a, **k))
-    for module, name in ((file, "HELD_BYTES"), (chunks, "TILE_BYTES"), (chunks, "READ_AHEAD_BYTES")):
+    path, inflate, inflated = write(tmp_path / "a.nc", shape), netcdf._inflated, []
+    monkeypatch.setattr(netcdf, "_inflated", lambda *a, **k: inflated.append(1) or inflate(*a, **k))
+    for module, name in ((file, "HELD_BYTES"), (maps, "TILE_BYTES"), (maps, "READ_AHEAD_BYTES")):
         monkeypatch.setattr(module, name, 200_000)
-    assert_reads_right(path, range(1), tmp_path)
+    assert_reads_right(path, range(1))
     inflated.clear()
     tracemalloc.start()
-    assert_reads_right(path, range(60), tmp_path)
+    assert_reads_right(path, range(60))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(inflated) == math.prod(math.ceil(size / each) for size, each in zip(VALUES.shape, shape, strict=True))
@@ -66,13 +64,14 @@ def test_other_filters_and_byte_orders_give_the_same_values(tmp_path, storage):
 def test_a_chunk_that_was_never_written_is_missing(tmp_path):
     path = write(tmp_path / "a.nc", (2, 1, 90, 200), written=slice(10))
     assert_reads_right(path, range(10))
-    with open_source(path, ReadOptions()) as source:
-        assert not source.read(LAYERS[0], 10).observed.any()
+    with opened(path, range(10, 11), DEPTHS[:1]) as (source, layer):
+        assert not source.read(layer, 10).observed.any()
 
 
 @pytest.mark.parametrize(("months_in_a_chunk", "jobs"), [(12, 4), (48, 1)])
 def test_years_that_share_their_chunks_are_loaded_by_one_job(kiln, monkeypatch, months_in_a_chunk, jobs):
-    monkeypatch.setattr(layout, "FEW_VALUES", 0)
+    monkeypatch.setattr(fields, "FEW_VALUES", 0)
+    monkeypatch.setattr("datakiln.grid.plan.periods.MOST_YEARS_IN_A_JOB", 1)
     dataset = field(pd.date_range("2000-01-01", periods=48, freq="MS"))
     dataset.to_netcdf(kiln.file, encoding={"v": {"zlib": True, "chunksizes": (months_in_a_chunk, 2, 2)}})
     kiln.build().assert_right("2000-01", right_values(48))
@@ -90,9 +89,10 @@ def test_a_damaged_chunk_is_named(kiln):
 READ_ONE_MAP = """
 import sys
 from pathlib import Path
-from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
-with open_source(Path(sys.argv[1]), ReadOptions()) as source:
-    print(source.contents.groups[0].times.count, source.read(Layer("v"), 0).physical()[0, 0])
+from datakiln.grid.cf.file import ReadOptions, describe, open_fields
+[field] = describe(Path(sys.argv[1]), ReadOptions())
+with open_fields(Path(sys.argv[1]), ReadOptions(), {field: range(1)}, None) as reader:
+    print(field.times.count, reader.read(field, 0).physical()[0, 0])
 print(*sorted({"xarray", "pandas", "pyarrow"} & set(sys.modules)))
 """
 

@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datakiln.grid.sources import files
 from datakiln.grid.formats import grib
-from datakiln.grid.sources.source_file import ReadOptions, open_source
 from datakiln.grid.timeline import moment_text
-from tests.grid.arrays.field import DAYS, MONTHS, field, right_values
+from tests.grid.arrays.field import DAYS, MONTHS, field, field_in, right_values
 
 RIGHT = right_values()
 GRID = {
@@ -98,8 +96,7 @@ def test_forecasts_are_dated_by_their_valid_time_and_selected_by_step_where_they
 @pytest.mark.parametrize("edition", [1, 2])
 def test_a_sum_has_its_interval_for_bounds(kiln, edition):
     path = kiln.folder / write(kiln, [message(edition, DAYS[0], RIGHT[0], stepType="accum", stepRange="18-24")])
-    with open_source(path, ReadOptions()) as file:
-        [bounds] = file.contents.groups[0].times.bounds
+    [bounds] = field_in(path, "t").times.bounds
     assert [moment_text("standard", each) for each in bounds] == ["2001-01-01 18:00", "2001-01-02"]
 
 
@@ -151,7 +148,7 @@ def test_a_grid_that_cannot_be_placed_or_is_too_large_builds_once_downloaded_as_
 def test_a_missing_extra_is_named_before_any_job(kiln, monkeypatch):
     path = write(kiln, (message(1, month, RIGHT[step], shortName="v") for step, month in enumerate(MONTHS[:2])))
     with monkeypatch.context() as patch:
-        patch.setattr(files, "find_spec", lambda name: None)
+        patch.setattr("datakiln.grid.formats.format.find_spec", lambda name: None)
         assert "pip install '.[grib]'" in kiln.refusal(source=path)
     assert not (kiln.folder / "logs").exists()
     kiln.build(source=path).assert_right(expected=RIGHT[:2])

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from datakiln.grid.stages.sentinels import SentinelDetector
-from datakiln.grid.sources.source_file import Layer, ReadOptions, open_source
-from tests.grid.arrays.field import field, right_values, write_stored
+from datakiln.grid.field import StoredMap
+from datakiln.grid.stages.check import likely_codes
+from datakiln.grid.stages.value_counts import KEPT, Extremes
+from tests.grid.arrays.field import field, opened, right_values, write_stored
 
 RIGHT = right_values()
 PACKING = {"scale_factor": 0.01, "add_offset": 5.0}
@@ -85,8 +86,8 @@ def test_a_value_at_a_limit_that_is_stated_more_precisely_is_kept(kiln):
 def test_unpacked_values_equal_those_of_xarray_to_the_last_bit(tmp_path, dtype, fill, types):
     attributes = {name: np.array(0.0123, each) for name, each in zip(PACKING, types, strict=True) if each}
     write_stored(tmp_path / "a.nc", packed(dtype, -1), fill, **attributes)
-    with open_source(tmp_path / "a.nc", ReadOptions()) as file:
-        found = file.read(Layer("v"), 3).physical()
+    with opened(tmp_path / "a.nc") as (reader, variable):
+        found = reader.read(variable, 3).physical()
     np.testing.assert_array_equal(found, xr.load_dataset(tmp_path / "a.nc").v.values[3], strict=True)
 
 
@@ -112,30 +113,29 @@ RANDOM = np.random.default_rng(0)
     ids=["zero salinity", "both ends", "one -999", "one outlier", "freezing point", "dry days", "classes"],
 )
 def test_sentinels_are_told_from_real_extremes_however_the_values_are_divided(values, expected):
-    values, merged = np.random.default_rng(1).permutation(np.array(values, float)), SentinelDetector()
+    values, merged = np.random.default_rng(1).permutation(np.array(values, float)), Extremes()
     for half in np.array_split(values, 2):
-        detector = SentinelDetector()
+        detector = Extremes()
         for batch in np.array_split(half, 7):
-            detector.see(batch)
+            detector.see(StoredMap.of(batch))
         merged.merge(detector)
-    assert merged.likely_sentinels() == expected
+    assert likely_codes(merged, is_bounded=False) == expected
     counts = sorted(Counter(values.tolist()).items())
-    assert merged.extremes == dict(counts[:8] + counts[-8:])
+    assert merged.counts == dict(counts[:KEPT] + counts[-KEPT:])
 
 
 def test_the_detector_unpacks_passes_over_fills_and_counts_infinities():
-    detector, stored = SentinelDetector(), np.int16([*range(100), -9000, -9000, -32768])
+    detector, stored = Extremes(), np.int16([*range(100), -9000, -9000, -32768])
     for _ in range(2):
-        detector.see(stored, stored != -32768, -0.5, 1)
-    cleaned = detector.cleaned(np.array([0, np.inf, -1e300, np.nan]))
-    np.testing.assert_array_equal(cleaned, [0, np.nan, np.nan, np.nan])
-    assert (detector.likely_sentinels(), detector.infinite, detector.usual_range()) == ({4501: 4}, 2, (-48.5, 1))
+        assert not detector.see(StoredMap(stored, stored != -32768, -0.5, 1))
+    assert detector.see(StoredMap.of(np.array([0, np.inf, -1e300, np.nan])))
+    assert (likely_codes(detector, is_bounded=False), detector.infinite) == ({4501: 4}, 2)
 
 
 def test_the_extremes_of_a_large_map_are_counted_exactly_though_they_are_bounded_by_a_sample():
     stored = np.random.default_rng(0).normal(0, 300, (400, 500)).astype(np.int16)
     stored[7, 1:4], stored[::3, ::5] = -9000, -32768
-    detector = SentinelDetector()
-    detector.see(stored, stored != -32768, scale=-0.5)
+    detector = Extremes()
+    detector.see(StoredMap(stored, stored != -32768, scale=-0.5))
     counts = pd.Series(stored[stored != -32768] * -0.5).value_counts().sort_index()
-    assert detector.extremes == {**counts.iloc[:8], **counts.iloc[-8:]}
+    assert detector.counts == {**counts.iloc[:KEPT], **counts.iloc[-KEPT:]}

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from datakiln.grid.sources.source_file import ReadOptions, open_source
-from tests.grid.arrays.field import LATITUDES, LONGITUDES, MONTHS, field, right_values
+from tests.grid.arrays.field import LATITUDES, LONGITUDES, MONTHS, field, opened, right_values
 
 IRIS = Path(iris_sample_data.path)
 EUROPE = {"grid": {"resolution": 2, "latitude": [44, 56], "longitude": [8, 28]}}
@@ -130,8 +129,8 @@ def test_other_axes_are_never_taken_for_degrees_and_build_with_true_coordinates(
 
 def corners_of(path, dataset):
     dataset.to_netcdf(path)
-    with open_source(path, ReadOptions()) as file:
-        return file.cell_corners("v")
+    with opened(path) as (reader, found):
+        return reader.cell_corners(found)
 
 
 def sheared(latitude=LATITUDES / 10, longitude=LONGITUDES / 60):

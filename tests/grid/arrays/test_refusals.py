@@ -13,8 +13,6 @@ import pytest
 import xarray as xr
 import yaml
 
-from datakiln.grid.cf.places import maps
-from datakiln.grid.cf.times import records
 from tests.grid.arrays.field import LATITUDES, LONGITUDES, MONTHS, days_since_2001, field, right_values, write_stored
 from tests.grid.arrays.test_places import EUROPE, assert_smooth, rotated_grid
 
@@ -210,7 +208,7 @@ def test_a_grid_past_the_limits_is_refused_before_it_is_read(kiln):
 
 
 def test_too_many_records_build_once_the_file_is_divided(kiln, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORDS", 12)
+    monkeypatch.setattr("datakiln.grid.cf.times.MAX_RECORDS", 12)
     assert "24 records, which is past the limit of 12" in kiln.refusal(field())
     for year, part in field().groupby("time.year"):
         part.to_netcdf(kiln.folder / f"{year}.nc")
@@ -218,7 +216,7 @@ def test_too_many_records_build_once_the_file_is_divided(kiln, monkeypatch):
 
 
 def test_too_many_curvilinear_cells_build_once_a_region_is_cut_out(kiln, monkeypatch):
-    monkeypatch.setattr(maps, "MAX_CURVILINEAR_CELLS", 7000)
+    monkeypatch.setattr("datakiln.grid.cf.geometry.MAX_CURVILINEAR_CELLS", 7000)
     dataset, _ = rotated_grid()
     assert "81 x 97 cells is past the limit" in kiln.refusal(dataset)
     assert_smooth(kiln.build_with(dataset.sel(rlon=slice(-9, 9)), dataset_settings=EUROPE))

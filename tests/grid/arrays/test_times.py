@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from datakiln.grid.sources.source_file import ReadOptions, open_source
 from datakiln.grid.timeline import moment_text
-from tests.grid.arrays.field import DAYS, MONTHS, days_since_2001, field, right_values
+from tests.grid.arrays.field import DAYS, MONTHS, days_since_2001, field, field_in, right_values
 
 SINCE_2001 = "days since 2001-01-01"
 EDGES = days_since_2001(pd.date_range("2001-01-01", periods=25, freq="MS"))
@@ -17,8 +16,7 @@ BOUNDS = ("time", "two"), np.column_stack([EDGES[:-1], EDGES[1:]])
 
 def stamps_of(path, dataset):
     dataset.to_netcdf(path)
-    with open_source(path, ReadOptions()) as file:
-        times = file.contents.groups[0].times
+    times = field_in(path).times
     return [moment_text(times.calendar, stamp) for stamp in times.stamps]
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import zarr
 
-from datakiln.grid.sources import files
 from tests.grid.arrays.field import MONTHS, field, right_values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -100,7 +99,7 @@ def test_zero_is_a_value_in_version_3(kiln):
 
 def test_a_missing_extra_is_named_before_any_job(kiln, monkeypatch):
     field().to_zarr(kiln.folder / "a.zarr")
-    monkeypatch.setattr(files, "find_spec", lambda name: None)
+    monkeypatch.setattr("datakiln.grid.formats.format.find_spec", lambda name: None)
     assert "pip install '.[zarr]'" in kiln.refusal(source="a.zarr")
     assert not (kiln.folder / "logs").exists()
 

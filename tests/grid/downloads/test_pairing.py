@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datakiln.grid.align.cells import Cells
-from datakiln.grid.sources.contents import RectilinearGrid
+from datakiln.grid.grid import Grid
 from tests.grid.downloads.products import assert_same, maps, months
 
 MONTHLY = maps(months())
@@ -89,7 +88,7 @@ def test_a_range_of_longitudes_may_not_cut_a_region_in_two(downloads):
 
 
 def test_points_find_their_cells_on_an_axis_whose_region_lies_at_both_ends():
-    axis = Cells.of(RectilinearGrid((0.0, 10.0), (5.0, 15.0, 345.0, 355.0))).longitude
+    axis = Grid.of((0.0, 10.0), (5.0, 15.0, 345.0, 355.0)).longitude
     assert axis.containing(np.array([4.0, 16, -14, 356, 180])).tolist() == [0, 1, 2, 3, -1]
 
 

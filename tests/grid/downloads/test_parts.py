@@ -9,10 +9,9 @@ import pytest
 import xarray as xr
 
 from datakiln.core.reuse import never_reuse
-from datakiln.grid.stages.load import open_files
-from datakiln.grid.stages.load.maps import load_maps
-from datakiln.grid.stages.load.options import paths_of
-from datakiln.grid.stages.load.planning import catalog, parts
+from datakiln.grid.cf import file as arrays
+from datakiln.grid.plan import catalog, periods
+from datakiln.grid.stages.load import load_maps
 from tests.grid.downloads.products import assert_same, maps, months
 
 SPLITS = {"train": [2000, 2001], "valid": [2002, 2002], "test": [2003, 2003]}
@@ -41,32 +40,32 @@ def test_a_new_month_decodes_its_year_and_the_series_and_leaves_the_other_splits
     save_months(downloads, months("2003-03", 1))
     save_series(downloads, 39)
     downloads.build(sources, splits=SPLITS, window=3, norm_columns=None)
-    assert set(downloads.ran) == {"load-sst-2003", "load-index-2000", "cube-test", "index-test"}
+    assert set(downloads.ran) == {"load-sst-2000", "load-index-2000", "cube-test", "index-test", "check"}
     changed = {path.name for path in downloads.folder.iterdir() if path.stat().st_ino != inodes[path.name]}
     assert {name for name in changed if "_test_" not in name} == {"manifest.json"}
     assert downloads.label_times("test") == ["2003-01", "2003-02", "2003-03"]
 
 
 def test_a_large_sources_year_decodes_only_the_months_whose_files_changed(downloads, monkeypatch):
-    monkeypatch.setattr(parts, "MOST_VALUES_IN_A_BLOCK", 1000)
-    opened, open_source = [], open_files.open_source
-    monkeypatch.setattr(
-        open_files, "open_source", lambda path, *rest: opened.append(path.stem) or open_source(path, *rest)
-    )
+    monkeypatch.setattr(periods, "MOST_VALUES_IN_A_BLOCK", 1000)
+    opened, open_source = [], arrays.open_fields
+    monkeypatch.setattr(arrays, "open_fields", lambda path, *rest: opened.append(path.stem) or open_source(path, *rest))
     source = {"path": "sst/*/*.nc", "aggregate": "mean"}
 
     def decoded_after_saving(month, seed, **settings):
         opened.clear()
         if month:
             days = pd.date_range(month, periods=pd.Timestamp(month).days_in_month)
-            # The first meridian comes again at 360 with other values, which gets a warning while it is decoded.
-            content = maps(days, longitudes=(0, 120, 240, 360), seed=seed)
-            downloads.save(f"sst/2000/{month[-2:]}.nc", content if month == "2000-02" else content.isel(lon=[0, 1, 2]))
+            content = maps(days, longitudes=(0, 120, 240), seed=seed)
+            content.v[0, 0, 0] = np.inf if month == "2000-02" else 20
+            downloads.save(f"sst/2000/{month[-2:]}.nc", content)
         downloads.build({"sst": source | settings}, splits={"train": [2000, 2000]})
         files = sorted(downloads.project.folder.glob("sst/2000/*.nc"))
         method = settings.get("aggregate", "mean")
-        assert_same(downloads["v"], [getattr(xr.load_dataset(path).v[..., :3], method)("time") for path in files])
-        assert "has a meridian twice" in downloads.warnings
+        assert_same(
+            downloads["v"], [getattr(xr.load_dataset(path).v.where(np.isfinite), method)("time") for path in files]
+        )
+        assert "1 infinite value" in downloads.warnings
         return opened
 
     assert decoded_after_saving("2000-02", 1) == ["02"]
@@ -77,9 +76,11 @@ def test_a_large_sources_year_decodes_only_the_months_whose_files_changed(downlo
 
 
 def test_planning_opens_a_file_once_and_gives_the_same_keys_from_its_cache(downloads, monkeypatch):
-    opened, open_source = [], catalog.open_source
+    opened, describe = [], catalog._describe_all
     monkeypatch.setattr(
-        catalog, "open_source", lambda path, *rest: opened.append(path.name) or open_source(path, *rest)
+        catalog,
+        "_describe_all",
+        lambda files, **rest: opened.extend(file.path.name for file in files) or describe(files, **rest),
     )
     save_months(downloads, months(count=2))
     sources = {"sst": {"path": "sst/*/*.nc", "aggregate": "mean"}, "index": save_series(downloads, 38)}
@@ -102,17 +103,17 @@ def test_many_files_are_described_by_several_processes_in_their_order(downloads,
     assert "07.nc" in downloads.refusal({"a": "*.nc"})
 
 
-def test_forty_years_of_ten_daily_sources_are_four_hundred_jobs_that_wait_for_nothing(downloads):
+@pytest.mark.parametrize(("side", "jobs"), [(2, 10), (400, 40)])
+def test_small_years_share_a_job_and_large_ones_have_their_own(downloads, side, jobs):
     path = downloads.save("a.nc", maps(pd.date_range("1980-01-01", "2019-12-31"), [0, 1], [0, 1]))
-    sources = {f"s{each}": {"path": path, "variables": {f"v{each}": "v"}, "aggregate": "mean"} for each in range(10)}
-    downloads.configure(sources, target="v0", splits={"train": [1980, 2019]})
-    stages = loads(downloads)
-    assert len(stages) == 400
-    assert not any(stage.needs for stage in stages)
+    grid = {"resolution": 2 / side, "latitude": [0, 2], "longitude": [0, 2]}
+    downloads.configure({"a": {"path": path, "aggregate": "mean"}}, grid=grid, splits={"train": [1980, 2019]})
+    assert len(loads(downloads)) == jobs
+    assert not any(stage.needs for stage in loads(downloads))
 
 
 def test_a_large_source_has_a_part_for_each_month_and_gives_the_same_cube(downloads, monkeypatch):
-    monkeypatch.setattr(parts, "MOST_VALUES_IN_A_PART", 1000)
+    monkeypatch.setattr(periods, "MOST_VALUES_IN_A_JOB", 1000)
     source = maps(pd.date_range("2000-11-01", "2001-02-28"))
     downloads.build({"a": downloads.save("a.nc", source)}, time_step="day", splits={"train": ["2000-12", "2001-01"]})
     assert [label for label in downloads.ran if "load" in label] == ["load-a-2000-12", "load-a-2001-01"]
@@ -132,7 +133,7 @@ def test_a_jobs_memory_does_not_grow_with_the_records_or_the_files(downloads, tm
         (out := tmp_path / f"out{days}").mkdir()
         with contextlib.chdir(downloads.project.folder):
             tracemalloc.start()
-            load_maps(paths_of(stage.sources), stage.options, out, never_reuse)
+            load_maps(stage.sources, stage.options, {}, out, None, never_reuse)
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     assert peaks[1] < peaks[0] + 15e6 < 60e6

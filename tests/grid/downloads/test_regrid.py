@@ -10,10 +10,9 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from datakiln.grid.align.cells import Cells
-from datakiln.grid.align.curvilinear import curvilinear_weights
-from datakiln.grid.align.regrid import rectilinear_weights, regridded
-from datakiln.grid.sources.contents import RectilinearGrid
+from datakiln.grid.align.curvilinear import GridPair
+from datakiln.grid.align.regrid import Regridder, Weights, rectilinear_weights
+from datakiln.grid.grid import Grid
 from tests.grid.downloads.products import Downloads, assert_same, maps, months
 from tests.project import Project
 
@@ -50,11 +49,11 @@ def edges(low, high):
 def cells_of(latitude_edges, longitude_edges):
     centres = [tuple((each[1:] + each[:-1]) / 2) for each in (latitude_edges, longitude_edges)]
     bounds = [tuple(pairwise(each)) for each in (latitude_edges, longitude_edges)]
-    return Cells.of(RectilinearGrid(*centres, *bounds))
+    return Grid.of(*centres, *bounds)
 
 
 def conservative(values, source, target):
-    return regridded(values, rectilinear_weights(cells_of(*source), cells_of(*target)), "conservative")
+    return Regridder(rectilinear_weights(cells_of(*source), cells_of(*target)), "conservative").amounts(values)
 
 
 def areas(latitude_edges, longitude_edges):
@@ -166,9 +165,14 @@ def test_a_sheared_grid_across_the_seam_gives_the_field_that_it_samples(method):
     rows, columns = np.meshgrid(np.arange(20.0), np.arange(20.0), indexing="ij")
     around = np.array([(-0.5, -0.5), (-0.5, 0.5), (0.5, 0.5), (0.5, -0.5)])
     latitudes, longitudes = place(rows[..., None] + around[:, 0], columns[..., None] + around[:, 1])
-    target = Cells.between(np.arange(7, 15.1, 0.5), np.arange(150, 186.1, 0.5))
-    weights = curvilinear_weights(latitudes, (longitudes + 180) % 360 - 180, 1, target)
-    found = regridded(field(*place(rows, columns)), weights, method)
+    target = cells_of(np.arange(7, 15.1, 0.5), np.arange(150, 186.1, 0.5))
+    pair = GridPair(latitudes, (longitudes + 180) % 360 - 180, 1, target)
+    weights = Weights(
+        lambda values: (pair.area_shares @ values.ravel()).reshape(target.shape),
+        lambda values: (pair.bilinear @ values.ravel()).reshape(target.shape),
+        lambda values: np.where(pair.holders >= 0, values.ravel()[pair.holders], np.nan).reshape(target.shape),
+    )
+    found = Regridder(weights, method).amounts(field(*place(rows, columns)))
     expected = field(target.latitude.centres[:, None], target.longitude.centres)
     inside = target.longitude.centres > 176
     np.testing.assert_allclose(found[:, inside], expected[:, inside], atol=0.01 if method == "bilinear" else 1.2)

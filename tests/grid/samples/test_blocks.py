@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 
 from datakiln.grid import Normalizer, PatchDataset, Stitcher
-from datakiln.grid.stages.cube import from_blocks
+from datakiln.grid import cube as cube_files
 from tests.grid.samples.world import all_samples, build, settings_for, world_of
 
 LAND = [[0, 1], [0, 2], [1, 1], [1, 2], [4, 7]]
@@ -47,7 +47,7 @@ def test_the_size_of_tiles_does_not_change_a_cube(project, patch, size, steps):
     settings = settings_for(world_of(), project.folder) | {"patch": patch, "transform": {"sst": "anomaly"}}
     expected = arrays_of(build(project, settings))
     shutil.rmtree(project.results)
-    with mock.patch.multiple(from_blocks, TILE_BYTES=size, TILE_STEPS=steps):
+    with mock.patch.multiple(cube_files, TILE_BYTES=size, TILE_STEPS=steps):
         np.testing.assert_equal(arrays_of(build(project, settings)), expected)
 
 
@@ -64,7 +64,7 @@ def test_no_two_threads_parse_python_syntax_at_once(project, form):
         return real_parse(*arguments, **keywords)
 
     settings = settings_for(world_of(), project.folder, form) | {"derived": {"gust": "wind * 2"}}
-    with mock.patch.object(ast, "parse", slow_parse), mock.patch.object(from_blocks, "TILE_BYTES", 1):
+    with mock.patch.object(ast, "parse", slow_parse), mock.patch.object(cube_files, "TILE_BYTES", 1):
         build(project, settings, transform={"sst": "anomaly"})
     assert max(counts) == 1
 

@@ -6,8 +6,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from datakiln.grid.stages.fit import selection
-from datakiln.grid.stages.fit.statistics import statistics_of
+from datakiln.grid.align import selection
+from datakiln.grid.align.statistics import statistics_of
 from tests.grid.tables import SCALERS
 
 RANDOM = np.random.default_rng(0)

@@ -139,9 +139,7 @@ def test_a_slip_far_down_is_named_with_its_row_and_spoils_only_its_column(descri
     assert fields["pco2"].problem is None
 
 
-def test_text_is_parsed_once_and_only_in_the_wanted_columns_while_it_is_cached(
-    described, monkeypatch, tmp_path
-):
+def test_text_is_parsed_once_and_only_in_the_wanted_columns_while_it_is_cached(described, monkeypatch, tmp_path):
     parsed = []
 
     def parse_text(path, layout, out):

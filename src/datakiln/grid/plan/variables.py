@@ -155,7 +155,7 @@ def find_mixed_units(catalog: Catalog, variable: SourceVariable, findings: Findi
             advice = catalog.advice(f'units: {{{variable.name}: "{variable.units}"}}')
             findings.add(
                 f"the unit of `{variable.name}` is {variable.units:.40} in {catalog.files[units[variable.units]].source.name} "
-                f"and {unit:.40} in {catalog.files[file].source.name}.\n{advice} It converts each file's values.",
+                f"and {unit:.40} in {catalog.files[file].source.name}.\n{advice} `units` converts each file's values.",
                 allow="mixed_units",
             )
 

@@ -2,21 +2,18 @@
 
 import operator
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from datakiln.core.errors import DataError
-from datakiln.core.manifest import published_file, read_manifest
-from datakiln.core.readers import PinnedFile, Reader
-from datakiln.grid.format import CUBE_FILE, INDEX_FILE, META_FILE, NORMALIZER_FILE, NORMALIZER_MAPS_FILE
-from datakiln.grid.normalizer import Fit, NormalizerMaps, read_fit
+from datakiln.core.readers import Reader
+from datakiln.grid.cube import Cube
+from datakiln.grid.format import CUBE_FILE, FILLED_FILE, INDEX_FILE, META_FILE
 from datakiln.grid.read.patches import PatchCutter, SampleShape, Starts, best_labelled
-from datakiln.grid.read.split_files import read_meta, sample_shape, split_files
+from datakiln.grid.read.split_files import OpenSplit, read_meta, sample_shape
 
 Sample = tuple[NDArray[Any], ...]
 
@@ -28,19 +25,35 @@ class PatchDataset(Reader):
     is (rows, columns, target): the targets at the window's last step, which is zeroed in `x`. With `lead`, it is
     (rows, columns, lead, target): the targets so many steps after the window's last.
 
-    `percent` keeps the best-labelled share of the patches. `mask` adds a third array: which of `x` were observed.
+    `percent` keeps the best-labelled share of the patches. `mask` adds an array: which of `x` were observed. With the
+    setting `forcings`, a last array holds those channels at the labels' steps, as (rows, columns, lead, forcing).
+    With `channels_first`, the rows and the columns of every array come last, as convolutions take them.
     """
 
     indexes: Starts
     """For each sample, where it starts in latitude, longitude and time."""
+    channels: list[str]
+    """The names along the channels of `x`."""
+    targets: list[str]
+    """The names along the targets of `y`."""
 
-    _unpickled = ("_meta", "_fit", "_cutter", "_stored_indexes")
+    _unpickled = ("_cutter", "_stored_indexes")
 
-    def __init__(self, folder: str | os.PathLike[str], split: str, *, percent: float = 1.0, mask: bool = False) -> None:
-        self._files, self._mask = _pinned_files(Path(folder), split), mask
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        split: str,
+        *,
+        percent: float = 1.0,
+        mask: bool = False,
+        channels_first: bool = False,
+    ) -> None:
+        self._split, self._mask, self._channels_first = OpenSplit(folder, split), mask, channels_first
         self._open()
+        vars(self).setdefault("channels", list(self._split.fit.channels[: self._cutter.input_channels]))
+        vars(self).setdefault("targets", list(self._split.fit.targets))
         if percent != 1:
-            label_counts = self._files[META_FILE].open(read_meta)["label_counts"]
+            label_counts = self._split.files[META_FILE].open(read_meta)["label_counts"]
             self.indexes = best_labelled(self.indexes, label_counts, percent)
 
     def __len__(self) -> int:
@@ -55,6 +68,23 @@ class PatchDataset(Reader):
         self._cutter.check(starts)
         return self._cutter.cut(starts, self._mask)
 
+    def coordinates(self, index: SupportsIndex) -> "SampleCoordinates":
+        """Return a sample's `latitude` and `longitude`, its `times` and `label_times`, and its `area_weights`.
+
+        The weights are (rows, columns), and have a mean of 1 over the whole grid.
+        """
+        [(row, column, step)], shape = starts_of(self, [operator.index(index)]).tolist(), self._cutter.shape
+        grid, times = self._split.grid, self._split.datetimes
+        cells = np.ix_(row + np.arange(shape.rows), (column + np.arange(shape.columns)) % grid.shape[1])
+        latitude, longitude = (np.broadcast_to(degrees, grid.shape)[cells] for degrees in grid.centres())
+        return SampleCoordinates(
+            latitude=latitude if grid.curvilinear_shape else latitude[:, 0],
+            longitude=longitude if grid.curvilinear_shape else longitude[0],
+            times=times[step : step + shape.window],
+            label_times=times[step + shape.label_steps],
+            area_weights=grid.area_weights[cells],
+        )
+
     def __getitems__(self, indices: ArrayLike) -> list[Sample]:
         return list(zip(*self.batch(indices), strict=True))
 
@@ -66,30 +96,32 @@ class PatchDataset(Reader):
         return attributes, slots
 
     def _open(self) -> None:
-        self._meta = meta = self._files[META_FILE].open(partial(read_meta, without=["label_counts"]))
-        self._fit = self._files[NORMALIZER_FILE].open(read_fit)
-        self._cutter = self._files[CUBE_FILE].open(
-            partial(PatchCutter, shape=sample_shape(meta), dimensions=meta["dimensions"], holdout=meta["holdout"])
+        meta, files = self._split.meta, self._split.files
+        shape = replace(sample_shape(meta), channels_first=self._channels_first)
+        filled = (
+            files[FILLED_FILE].open(partial(Cube, dimensions=meta["dimensions"]))
+            if shape.filled and self._mask
+            else None
         )
-        self._stored_indexes = np.asarray(self._files[INDEX_FILE].open(partial(np.load, mmap_mode="r")))
+        self._cutter = files[CUBE_FILE].open(
+            partial(PatchCutter, shape=shape, dimensions=meta["dimensions"], holdout=meta["holdout"], filled=filled)
+        )
+        self._stored_indexes = np.asarray(files[INDEX_FILE].open(partial(np.load, mmap_mode="r")))
         vars(self).setdefault("indexes", self._stored_indexes)
 
 
-@dataclass(frozen=True)
-class SplitDescription:
-    """What a dataset was opened with, even if its folder has been published again since."""
+class SampleCoordinates(dict[str, NDArray[Any]]):
+    """Where and when a sample is. Each entry is also an attribute."""
 
-    meta: dict[str, Any]
-    shape: SampleShape
-    fit: Fit
-    maps: NormalizerMaps
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
 
 
-def description_of(dataset: PatchDataset) -> SplitDescription:
+def split_of(dataset: PatchDataset) -> tuple[OpenSplit, SampleShape]:
     """Return what `Stitcher` needs to know of a dataset. It is no method, so that it is not public."""
-    needs_maps = not set(dataset._fit.anomalies).isdisjoint(dataset._fit.targets)
-    maps = dataset._files[NORMALIZER_MAPS_FILE].open(NormalizerMaps.load) if needs_maps else NormalizerMaps()
-    return SplitDescription(dataset._meta, dataset._cutter.shape, dataset._fit, maps)
+    return dataset._split, dataset._cutter.shape
 
 
 def starts_of(dataset: PatchDataset, indices: ArrayLike) -> Starts:
@@ -100,17 +132,3 @@ def starts_of(dataset: PatchDataset, indices: ArrayLike) -> Starts:
             f"Expected a list of positions in the dataset, not {positions.dtype} of shape {positions.shape}."
         )
     return dataset.indexes[positions.astype(np.intp)]
-
-
-def _pinned_files(folder: Path, split: str) -> dict[str, PinnedFile]:
-    """Pin a split's files and the normalizer's, all of one version, by their names in the store."""
-    manifest = read_manifest(folder, "grid")
-    paths = {
-        name: path for name, path in split_files(folder, split).items() if name in (CUBE_FILE, INDEX_FILE, META_FILE)
-    }
-    for name in manifest.files.keys() & {NORMALIZER_FILE, NORMALIZER_MAPS_FILE}:
-        paths[name] = published_file(folder, name)
-    pinned = {name: PinnedFile(path) for name, path in paths.items()}
-    if read_manifest(folder) != manifest:
-        raise DataError(f"{folder} was published anew while it was being opened.\nOpen it again.")
-    return pinned

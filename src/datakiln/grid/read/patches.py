@@ -1,12 +1,13 @@
 """Cutting samples out of a cube."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.cube import CELLS_FIRST, Cube
@@ -30,6 +31,11 @@ class SampleShape:
     leads: tuple[int, ...] = ()
     wraps: bool = False
     """Whether a patch may cross the longitude seam."""
+    forcings: tuple[int, ...] = ()
+    """The positions of the channels that a sample also has at its labels' steps."""
+    filled: tuple[int, ...] = ()
+    """The positions of the channels that have filled values."""
+    channels_first: bool = False
 
     @property
     def label_steps(self) -> NDArray[np.int64]:
@@ -38,7 +44,7 @@ class SampleShape:
 
     @property
     def labels(self) -> tuple[int, ...]:
-        """The shape of a sample's `y`."""
+        """The shape of a sample's `y`, with the rows and the columns first."""
         return self.rows, self.columns, *([len(self.leads)] if self.leads else []), self.targets
 
 
@@ -52,8 +58,12 @@ class PatchCutter:
         *,
         dimensions: tuple[str, ...] = CELLS_FIRST,
         holdout: NDArray[np.bool_] | None = None,
+        filled: Cube | None = None,
     ) -> None:
-        """`holdout` is (latitude, longitude), and marks the cells whose targets no input may hold."""
+        """`holdout` is (latitude, longitude), and marks the cells whose targets no input may hold.
+
+        `filled` marks the values of the channels `shape.filled` that were not observed.
+        """
         self._file, self.shape = Cube(cube, dimensions), shape
         self.cube, self._label_steps = self._file.values, shape.label_steps
         later = sorted(self._label_steps.tolist()) if shape.leads else []
@@ -66,10 +76,16 @@ class PatchCutter:
             )
         self._last_starts = self.cube.shape[:3] - reach + [0, (shape.columns - 1) * shape.wraps, 0]
         self._windows = _Windows(self.cube, (shape.rows, shape.columns, shape.window), shape.wraps)
-        self._labels = _Windows(self.cube[..., -shape.targets :], (shape.rows, shape.columns, 1), shape.wraps)
+        self.input_channels = self.cube.shape[3] - (0 if shape.has_target_history else shape.targets)
+        size = (shape.rows, shape.columns, 1)
+        self._labels = _Windows(self.cube[..., -shape.targets :], size, shape.wraps)
+        self._forcings = [
+            _Windows(self.cube[..., channel : channel + 1], size, shape.wraps) for channel in shape.forcings
+        ]
+        self._filled = filled and _Windows(filled.values, (shape.rows, shape.columns, shape.window), shape.wraps)
         self._holdout = None
         if holdout is not None:
-            self._holdout = _Windows(holdout[:, :, None, None], (shape.rows, shape.columns, 1), shape.wraps)
+            self._holdout = _Windows(holdout[:, :, None, None], size, shape.wraps)
 
     def check(self, starts: Starts) -> None:
         """Refuse a patch that reaches past an edge, which would come back short, or from the other side."""
@@ -78,28 +94,50 @@ class PatchCutter:
             raise IndexError(f"The patch at {start} reaches outside the cube, of shape {self.cube.shape}.")
 
     def cut(self, starts: Starts, mask: bool = False) -> tuple[NDArray[Any], ...]:
-        """Return the inputs with NaN as 0, the labels with NaN kept and, with `mask`, which inputs were observed."""
+        """Return the inputs with NaN as 0, the labels with NaN kept, with `mask` which inputs were observed, and any forcings."""
         shape, targets = self.shape, slice(-self.shape.targets, None)
         self._file.prefetch(starts, (shape.rows, shape.columns), self._runs_of_steps)
-        channels = self.cube.shape[3] - (0 if shape.has_target_history else shape.targets)
-        inputs = np.empty((len(starts), shape.rows, shape.columns, shape.window, channels), np.float32)
-        labels = np.empty((len(starts), *shape.labels), np.float32)
-        observed = np.empty(inputs.shape, bool) if mask else None
+        inputs = self._new(len(starts), (shape.window, self.input_channels), np.float32)
+        labels = self._new(len(starts), shape.labels[2:], np.float32)
+        observed = self._new(len(starts), inputs.shape[3:], bool) if mask else None
+        forcings = (
+            self._new(len(starts), (len(shape.leads), len(shape.forcings)), np.float32) if shape.forcings else None
+        )
         for position, step in enumerate(self._label_steps if shape.leads else ()):
-            labels[..., position, :] = self._labels.at(starts + np.array([0, 0, step]))[..., 0, :]
-        at_once = max(1, CHUNK_BYTES // self._windows.nbytes)
-        for first in range(0, len(starts), at_once):
-            chunk = slice(first, first + at_once)
-            samples = self._windows.at(starts[chunk])
+            later = starts + np.array([0, 0, step])
+            for samples, rows in self._labels.chunks(len(starts)):
+                labels[samples, rows, :, position] = self._labels.at(later[samples], rows)[..., 0, :]
+            for number, windows in enumerate(self._forcings):
+                assert forcings is not None
+                forcings[..., position, number] = np.nan_to_num(windows.at(later, slice(None))[..., 0, 0])
+        is_in_place = self.input_channels == self.cube.shape[3] and not shape.channels_first
+        for samples, rows in self._windows.chunks(len(starts)):
+            values = self._windows.at(starts[samples], rows, inputs[samples, rows] if is_in_place else None)
             if not shape.leads:
-                labels[chunk] = samples[..., -1, targets]
-                samples[..., -1, targets] = np.nan
+                labels[samples, rows] = values[..., -1, targets]
+                values[..., -1, targets] = np.nan
             if self._holdout is not None:
-                np.copyto(samples[..., targets], np.nan, where=self._holdout.at(starts[chunk] * np.array([1, 1, 0])))
-            known = _copy_with_zero_for_nan(samples, inputs[chunk])
+                np.copyto(
+                    values[..., targets], np.nan, where=self._holdout.at(starts[samples] * np.array([1, 1, 0]), rows)
+                )
             if observed is not None:
-                observed[chunk] = known[..., :channels]
-        return (inputs, labels) if observed is None else (inputs, labels, observed)
+                observed[samples, rows] = self._observed(values, starts[samples], rows)
+            _copy_with_zero_for_nan(values, inputs[samples, rows])
+        parts = (part for part in (inputs, labels, observed, forcings) if part is not None)
+        return tuple(np.moveaxis(part, (1, 2), (-2, -1)) if shape.channels_first else part for part in parts)
+
+    def _new(self, count: int, inner: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Return an empty (sample, row, column, ...) array, which lies in memory in the order that it is handed out in."""
+        cells = (self.shape.rows, self.shape.columns)
+        if self.shape.channels_first:
+            return np.moveaxis(np.empty((count, *inner, *cells), dtype), (-2, -1), (1, 2))
+        return np.empty((count, *cells, *inner), dtype)
+
+    def _observed(self, values: NDArray[np.float32], starts: Starts, rows: slice) -> NDArray[np.bool_]:
+        observed: NDArray[np.bool_] = ~np.isnan(values[..., : self.input_channels])
+        if self._filled:
+            observed[..., list(self.shape.filled)] &= ~self._filled.at(starts, rows)
+        return observed
 
 
 class _Windows:
@@ -108,32 +146,46 @@ class _Windows:
     def __init__(self, array: NDArray[Any], size: tuple[int, int, int], wraps: bool) -> None:
         self._array, self._size, self._wraps = array, size, wraps
         self._views: NDArray[Any] = np.moveaxis(sliding_window_view(array, size, axis=(0, 1, 2)), 3, -1)
-        self.nbytes: int = self._views[0, 0, 0].nbytes
 
-    def at(self, starts: Starts) -> NDArray[Any]:
-        """Return a new (sample, row, column, step, channel) array."""
-        rows, columns, steps = starts.T
+    def chunks(self, count: int) -> Iterator[tuple[slice, slice]]:
+        """Divide so many blocks into pieces that fit the processor's cache: several blocks, or some rows of one."""
+        height = self._size[0]
+        rows = max(1, CHUNK_BYTES // self._views[0, 0, 0, 0].nbytes)
+        for first in range(0, count, max(1, rows // height)):
+            for top in range(0, height, rows):
+                yield slice(first, first + max(1, rows // height)), slice(top, top + rows)
+
+    def at(self, starts: Starts, rows: slice, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Return those rows of each block, as a (sample, row, column, step, channel) copy. One block goes into `out`."""
         (height, width, length), last_inside = self._size, self._views.shape[1] - 1
-        blocks: NDArray[Any] = self._views[rows, np.minimum(columns, last_inside) if self._wraps else columns, steps]
+        tops, columns, steps = starts.T
+        inside = np.minimum(columns, last_inside) if self._wraps else columns
+        if len(starts) == 1:
+            view = self._views[tops[0], inside[0], steps[0], None, rows]
+            blocks = np.empty(view.shape, view.dtype) if out is None else out
+            blocks[...] = view
+        else:
+            blocks = self._views[tops, inside, steps, rows]
         for sample in np.flatnonzero(columns > last_inside) if self._wraps else ():
-            row, column, step = starts[sample]
-            around = self._array[row : row + height, :, step : step + length]
+            top, column, step = starts[sample]
+            around = self._array[top : top + height, :, step : step + length][rows]
             blocks[sample] = np.concatenate([around[:, column:], around[:, : column + width - around.shape[1]]], axis=1)
         return blocks
 
 
-def _copy_with_zero_for_nan(samples: NDArray[np.float32], out: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Copy as many channels as `out` has, and return which of `samples` were not NaN. `samples` may be overwritten.
+def _copy_with_zero_for_nan(values: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+    """Copy as many channels as `out` has. `values` may be overwritten, and may be `out` itself.
 
     The values are multiplied as integers, where NaN times 0 is 0. That is four times as fast as `numpy.nan_to_num`.
     """
-    known: NDArray[np.bool_] = samples == samples
-    bits = samples.view(np.int32)
-    if out.shape == samples.shape:
-        np.multiply(bits, known, out=out.view(np.int32))
-    else:
-        out[...] = np.multiply(bits, known, out=bits).view(np.float32)[..., : out.shape[-1]]
-    return known
+    bits, is_in_place = values.view(np.int32), np.may_share_memory(values, out)
+    if out.shape == values.shape and out.flags.c_contiguous and not is_in_place:
+        np.multiply(bits, values == values, out=out.view(np.int32))
+        return
+    if np.isnan(values.min()):
+        np.multiply(bits, values == values, out=bits)
+    if not is_in_place:
+        out[...] = values[..., : out.shape[-1]]
 
 
 def best_labelled(starts: Starts, label_counts: NDArray[Any], share: float) -> Starts:

@@ -1,17 +1,23 @@
-"""Finding a split's files in a result folder, and reading its meta."""
+"""One split of a result folder: its files, its meta, and the way from its cube back to physical units."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
+from datakiln.core.readers import PinnedFile, Reader
 from datakiln.grid.cube import CELLS_FIRST
-from datakiln.grid.format import SUFFIXES, stem_of
+from datakiln.grid.format import META_FILE, NORMALIZER_FILE, NORMALIZER_MAPS_FILE, SCALERS_FILE, SUFFIXES, stem_of
+from datakiln.grid.grid import Grid
+from datakiln.grid.normalizer import NormalizerMaps, climatology_slots, denormalized, read_fit
 from datakiln.grid.read.patches import SampleShape
 from datakiln.grid.splits import Split
 
@@ -24,7 +30,67 @@ _META_DEFAULTS = {
     "lead": (),
     "wrap": False,
     "holdout": None,
+    "forcings": (),
+    "filled": (),
 }
+
+
+class OpenSplit(Reader):
+    """The files of one split and of its normalizer, all of the version that was published when it was opened."""
+
+    _unpickled = ("meta", "fit", "grid", "maps", "_slots", "datetimes")
+
+    def __init__(self, folder: str | os.PathLike[str], split: str) -> None:
+        folder = Path(folder)
+        manifest, paths = read_manifest(folder, "grid"), split_files(folder, split)
+        del paths[SCALERS_FILE]
+        paths |= {
+            name: published_file(folder, name)
+            for name in manifest.files.keys() & {NORMALIZER_FILE, NORMALIZER_MAPS_FILE}
+        }
+        self.files = {name: PinnedFile(path) for name, path in paths.items()}
+        """By their names in the store."""
+        if read_manifest(folder) != manifest:
+            raise DataError(f"{folder} was published anew while it was being opened.\nOpen it again.")
+        self._open()
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The cells of the cube's maps."""
+        return Grid.from_arrays(self.meta)
+
+    @cached_property
+    def maps(self) -> NormalizerMaps:
+        """The normalizer's land and climatologies."""
+        return self.files[NORMALIZER_MAPS_FILE].open(NormalizerMaps.load)
+
+    @cached_property
+    def datetimes(self) -> NDArray[Any]:
+        """When each step of the cube begins: as NumPy's datetimes, or in another calendar as cftime's."""
+        if self.meta["calendar"] == "standard":
+            return np.asarray(self.meta["times"].astype("datetime64[s]"))
+        import cftime
+
+        return np.array(
+            [cftime.datetime(*date_of(text), calendar=self.meta["calendar"]) for text in self.meta["times"]]
+        )
+
+    def physical(self, channel: str, values: NDArray[Any], steps: Any, rows: Any, columns: Any) -> NDArray[np.float64]:
+        """Return normalized values in the source's units. Their positions in the cube broadcast against them."""
+        result = denormalized(self.fit, channel, np.asarray(values, np.float64))
+        if channel in self.fit.anomalies:
+            months, hours = self._slots
+            result = result + self.maps.climatologies[channel][months[steps], hours[steps], rows, columns]
+        return result
+
+    @cached_property
+    def _slots(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        _, month, _, hour = np.array([date_of(text) for text in self.meta["times"]]).T
+        return climatology_slots(self.fit.time_step, {"month": month, "hour": hour})
+
+    def _open(self) -> None:
+        self.meta = self.files[META_FILE].open(partial(read_meta, without=["label_counts"]))
+        self.fit = self.files[NORMALIZER_FILE].open(read_fit)
 
 
 def split_files(folder: Path, split: str) -> dict[str, Path]:
@@ -42,14 +108,26 @@ def read_meta(path: Path, without: Collection[str] = ()) -> dict[str, Any]:
     """Read a `_meta.npz`, but for the keys in `without`. An array that holds one value comes as a Python value."""
     with np.load(path) as file:
         arrays = {key: file[key] for key in file if key not in without}
+    if "times" in arrays:
+        arrays.setdefault("in_split", np.arange(len(arrays["times"])) >= arrays["first_label"])
     return _META_DEFAULTS | {key: value.item() if value.ndim == 0 else value for key, value in arrays.items()}
 
 
 def sample_shape(meta: Mapping[str, Any]) -> SampleShape:
+    """Return what a sample takes from the cube that a meta describes."""
     rows, columns = np.broadcast_to(meta["patch"], 2).tolist()
     leads = tuple(map(int, meta["lead"]))
+    forcings, filled = (tuple(map(meta["channels"].tolist().index, meta[key])) for key in ("forcings", "filled"))
     return SampleShape(
-        rows, columns, meta["window"], meta["add_history_target"], meta["target_count"], leads, meta["wrap"]
+        rows,
+        columns,
+        meta["window"],
+        meta["add_history_target"],
+        meta["target_count"],
+        leads,
+        meta["wrap"],
+        forcings,
+        filled,
     )
 
 

@@ -123,6 +123,9 @@ def _axes_of(reader: ChannelReader, fit: Fit, options: CubeOptions) -> dict[str,
         "channels": fit.channels,
         "units": [units.get(name, fit.units.get(name, "")) for name in fit.channels],
         "target_count": fit.target_count,
+        "has_maps": [
+            any(not channel.is_series for channel in reader.channels.loaded_behind([name])) for name in fit.channels
+        ],
         "filled": np.array(list(fit.fill), str),
         **reader.grid.as_arrays(),
         "times": timeline.texts(timeline.steps),
