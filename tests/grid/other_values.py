@@ -30,6 +30,9 @@ OTHER_VALUES = {
     "derived": {"density": "sss - sst / 5"},
     "transform": {"sst": "anomaly"},
     "holdout": {"latitude": [0, 1]},
+    "forcings": ["month"],
+    "fill": {"sst": ["nearest"]},
+    "allow": ["overlapping_splits"],
 }
 
 
@@ -41,6 +44,8 @@ def prepare(lab, name, key):
         lab.change(name, window=1)
     if key == "sources":
         lab.change(name, source=None, sources={"sea": "data/sea.feather"})
+    if key == "forcings":
+        lab.change(name, lead=1)
     if key == "wrap":
         sea_table().to_pandas().eval("longitude = 45 * (longitude - 10.5)").to_feather(lab.data / "sea.feather")
     if key == "normalizer":

@@ -93,7 +93,7 @@ def test_an_absent_month_stays_in_the_calendar_and_no_window_touches_it(sea):
     table = table_of().query("not (year == 2002 and month == 5)")
     assert_close(sea.build(table).cube("test"), plain_cube(table, TEST))
     assert sea.label_times("test") == [f"2002-{month:02}" for month in (1, 2, 3, 4, 8, 9, 10, 11, 12)]
-    assert "test: the source has no rows for 1 month (2002-05)" in sea.warnings
+    assert "test: the source has no record for 1 month (2002-05)" in sea.warnings
 
 
 def test_jitter_is_snapped_and_two_conventions_become_0_to_360(sea):
@@ -210,15 +210,13 @@ def test_norm_columns_and_index_channels(sea):
     assert_close(cube[2, 1, 11], np.float32([2000, (12 - 6.5) / 5.5, 2, 1, row.sst, row.pco2]))
 
 
-def test_infinity_is_missing_and_counted_and_a_likely_sentinel_is_warned_of(sea):
+def test_infinity_is_missing_and_counted_and_a_likely_sentinel_is_refused(sea):
     table = table_of()
     table.loc[[1, 2], "sst"], table.loc[[3], "pco2"] = [np.inf, -np.inf], np.float32(-1e34)
-    sea.build(table)
-    assert "train: `sst` has 2 infinite values" in sea.warnings
-    assert "`pco2` has 1 value of -1e+34" in sea.warnings
+    assert "`pco2` has 1 value of -1e+34" in sea.refusal(table)
     clean = table.mask(table.abs() > 1e30)
     assert_close(sea.build(table, missing_values=[-1e34]).cube(), plain_cube(clean, TRAIN))
-    assert "missing_values" not in sea.warnings
+    assert sea.warnings == "`sst` has 2 infinite values, read as missing."
 
 
 def test_a_round_value_among_its_like_is_no_sentinel(sea):
@@ -232,21 +230,20 @@ def test_a_column_without_spread_is_only_shifted_with_a_warning(sea):
     assert "`sst` has no spread in train, so it is only shifted. Set `scaler: standard`" in sea.warnings
 
 
-def test_overlapping_splits_build_with_a_warning(sea):
-    sea.build(table_of(), splits={"train": [2000, 2001], "all": [2000, 2002]})
-    assert sorted(sea.warnings.splitlines()) == [
-        "all: the first step with a whole `window` is 2000-03, as the source begins at 2000-01. "
-        "Add earlier steps to the source to predict those before it.",
-        "the splits `train` and `all` overlap from 2000 to 2001, so they share labels.",
-    ]
+def test_overlapping_splits_build_only_where_they_are_allowed(sea):
+    splits = {"train": [2000, 2001], "all": [2000, 2002]}
+    assert "allow: [overlapping_splits]" in sea.refusal(table_of(), splits=splits)
+    sea.build(table_of(), splits=splits, allow=["overlapping_splits"])
+    assert "allowed as `overlapping_splits`: the splits `train` and `all` overlap in 24 months" in sea.warnings
+    assert "all: the first step with a whole `window` is 2000-03" in sea.warnings
     assert_close(sea.cube("all")[:, :, :24], sea.cube("train"))
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"columns": ["late"]}, "`late` has no value from 2000 to 2001"),
-        ({"target": "pc02"}, "has no column `pc02`. Did you mean `pco2`?"),
+        ({"columns": ["late"]}, "`late` has no value from 2000-01 to 2001-12"),
+        ({"target": "pc02"}, "has no channel `pc02`. Did you mean `pco2`?"),
         ({"target": "latitude"}, "is a coordinate"),
         ({"columns": ["sst", "SST"]}, "names `sst` twice"),
         ({"columns": ["day"]}, "`time_step`"),

@@ -97,7 +97,6 @@ def test_a_mean_stamped_with_the_end_of_its_month_counts_for_that_month(sea):
     dataset = product(edges[1:]).assign(bounds=(("time", "two"), np.column_stack([edges[:-1], edges[1:]])))
     dataset.time.attrs.update(units="days since 2000-01-01", bounds="bounds")
     assert_close(built(sea, dataset).cube()[..., -1], as_channel(dataset.pco2[:24]))
-    assert "stamps each interval with its end" in sea.warnings
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_new_data_without_a_target_gets_the_same_inputs_and_a_full_map(sea, save
 
 def test_new_data_that_does_not_fit_the_saved_normalizer_is_refused(sea, saved):
     table = sparse_table()
-    assert "no column `sst`, which the saved normalizer has" in sea.refusal(table.drop(columns="sst"), **saved)
+    assert "no channel `sst`, which the saved normalizer has" in sea.refusal(table.drop(columns="sst"), **saved)
     assert "latitude 0.5 is off the axis" in sea.refusal(table.assign(latitude=table.latitude + 0.5), **saved)
     assert "longitude 11 is off the axis" in sea.refusal(table.assign(longitude=table.longitude + 1), **saved)
     assert "fitted with another `scaler`" in sea.refusal(table, scaler="robust", **saved)

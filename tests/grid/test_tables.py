@@ -39,8 +39,8 @@ def test_each_way_of_saving_one_table_gives_its_cubes(sea, path):
     assert sea.warnings == ""
 
 
-def test_an_undeclared_sentinel_is_warned_of(sea):
-    assert "set `missing_values: [-999]`" in sea.build(TYPED / "sentinel.feather", splits=TYPED_SPLITS).warnings
+def test_an_undeclared_sentinel_is_refused(sea):
+    assert "set `missing_values: [-999]`" in sea.refusal(TYPED / "sentinel.feather", splits=TYPED_SPLITS)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_files_may_divide_the_data_by_time_and_by_variable_in_any_formats(sea):
     labels[200:].to_feather(folder / "late.feather")
     assert_close(sea.build(["sst_*.parquet", "early.csv", "late.feather"]).cube(), CLEAN)
     TABLE[:20].drop(columns="pco2").assign(other=1).to_feather(folder / "again.feather")
-    assert "sst_2000.parquet and again.feather hold 2 rows" in sea.refusal(
+    assert "sst_2000.parquet and again.feather hold several rows" in sea.refusal(
         ["sst_*", "early.csv", "late.feather", "again.feather"]
     )
 
@@ -101,14 +101,14 @@ def test_a_column_with_and_without_its_unit_is_one_channel(sea, naming, names):
 def test_brackets_that_tell_columns_apart_are_no_unit(sea):
     save(sea, TABLE[:200].assign(**{"sst (max)": 40}).to_csv(index=False), "0.csv")
     save(sea, TABLE[200:].to_csv(index=False), "1.csv")
-    highest = sea.build("[01].csv", norm_columns=[]).cube()[..., 5]
+    highest = sea.build("[01].csv", norm_columns=[], allow=["absent_channels"]).cube()[..., 5]
     assert (highest[:, :, :10] == 40).all()
     assert np.isnan(highest[:, :, 10:]).all()
 
 
 @pytest.mark.parametrize("years", [[1957], [1850, 1921, 1970]])
 def test_a_few_real_old_rows_are_kept(sea, naming, years):
-    old = TABLE[: len(years)].assign(year=years)
+    old = TABLE[: len(years)].assign(year=years, pco2=400.5)
     save(sea, pd.concat([old, TABLE]).to_csv(index=False))
     cube = sea.build(**naming("t.csv"), splits={"train": [years[0], 2001]}, window=1, norm_columns=[]).cube()
     assert [cube[0, cell, 12 * (year - years[0]), -1] for cell, year in enumerate(years)] == old.pco2.astype(
@@ -120,11 +120,11 @@ def test_a_few_real_old_rows_are_kept(sea, naming, years):
     ("zone", "shift", "as_text"),
     [("Europe/Berlin", "2h", False), ("Asia/Kolkata", "6h", True), ("Asia/Tokyo", "9h", False)],
 )
-def test_local_midnights_stored_as_utc_are_warned_of_and_a_shift_mends_them(sea, naming, zone, shift, as_text):
+def test_local_midnights_stored_as_utc_are_refused_and_a_shift_mends_them(sea, naming, zone, shift, as_text):
     times = STARTS.dt.tz_localize(zone).dt.tz_convert("UTC")
     dated(times.astype(str) if as_text else times).to_parquet(sea.project.folder / "t.parquet")
-    warnings = sea.build(**naming("t.parquet")).warnings
-    assert [word for word in ("time zone", "UTC", f"`shift: {shift}`") if word not in warnings] == []
+    message = sea.refusal(**naming("t.parquet"))
+    assert [word for word in ("time zone", f"shift: {shift}") if word not in message] == []
     assert_close(sea.build(None, sources={"sea": {"path": "t.parquet", "shift": shift}}).cube(), CLEAN)
 
 
@@ -134,9 +134,9 @@ def test_stamps_at_the_end_or_in_the_middle_of_a_month_are_no_lost_zone(sea, bef
     assert sea.warnings == ""
 
 
-def test_the_sample_with_a_lost_zone_is_warned_of(sea, samples):
-    sea.build(samples / "cases/zone_lost/in.parquet", target="v", splits={"train": [2000, 2003]})
-    assert "2000-12-31 23:00 UTC does. If these are local midnights" in sea.warnings
+def test_the_sample_with_a_lost_zone_is_refused(sea, samples):
+    message = sea.refusal(samples / "cases/zone_lost/in.parquet", target="v", splits={"train": [2000, 2003]})
+    assert "as 2000-12-31 23:00 does" in message
 
 
 @pytest.mark.parametrize("west", [0, -180, 20])
@@ -147,6 +147,5 @@ def test_a_meridian_given_at_both_ends_counts_once(sea, naming, west):
     assert_close(sea.build(**naming("t.csv")).cube(), plain_cube(table, ("2000-01", "2001-12")))
 
 
-def test_a_plain_source_keeps_both_ends_with_a_warning_where_they_differ(sea):
-    assert sea.build(table_of(longitudes=range(0, 361, 60))).cube().shape[1] == 7
-    assert "0 and 360 are one meridian" in sea.warnings
+def test_a_meridian_that_comes_twice_with_other_values_is_refused(sea):
+    assert "whose longitudes are one meridian" in sea.refusal(table_of(longitudes=range(0, 361, 60)))

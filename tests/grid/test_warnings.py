@@ -28,8 +28,8 @@ def saved(sea):
     ids=["empty", "kelvin", "atmospheres", "no history", "no lead-in"],
 )
 def test_new_data_unlike_the_models_gets_one_warning(sea, saved, table, words):
-    assert words in sea.build(table, **saved).warnings
-    assert len(sea.warnings.splitlines()) == 1
+    assert words in sea.build(table, **saved, allow=["absent_channels"]).warnings
+    assert len(sea.project.warnings("sea")) == 1
 
 
 def test_a_trend_and_a_target_that_the_model_does_not_read_get_none(sea, saved):
@@ -51,6 +51,6 @@ def test_files_that_state_different_units(sea, place, later, expected):
             path.write_text(part.to_csv(index=False).replace("\n", f"\n,,deg,deg,{unit},uatm\n", 1))
         else:
             part.rename(columns={"sst": f"sst ({unit})"}).to_csv(path, index=False)
-    warnings = sea.build("[01].*", columns=["sst"]).warnings
-    assert warnings.startswith(expected)
+    warnings = sea.build("[01].*", columns=["sst"], allow=["mixed_units"]).warnings
+    assert expected in warnings
     assert bool(warnings) == bool(expected)

@@ -65,10 +65,11 @@ def counts_name(period: str) -> str:
     return f"{period}.counts"
 
 
-def periods_of(timeline: Timeline) -> list[str]:
-    """Return what the names of the periods that cover a timeline's steps begin with."""
-    first, last = timeline.dates_of([timeline.start, timeline.stop - 1])["year"].tolist()
-    return [UNDATED, *(f"{year:04}" for year in range(first, last + 1))]
+def periods_of(timeline: Timeline) -> set[str]:
+    """Return the name of each period that holds any of a timeline's steps, be it a year or a month."""
+    months = Timeline("month", timeline.calendar)
+    first, last = months.steps_at(timeline.starts([timeline.start, timeline.stop]) - [0, 1]).tolist()
+    return {UNDATED, *(name[:length] for name in months.texts(range(first, last + 1)) for length in (4, 7))}
 
 
 def dtype_of(channel: Channel) -> np.dtype[Any]:
@@ -179,9 +180,9 @@ class Blocks:
 
 def files_of_loads(inputs: Mapping[str, Path], timeline: Timeline, pattern: str) -> list[Path]:
     """Return the files of a job's loads that match the pattern, and whose periods cover the timeline's steps."""
-    periods = tuple(periods_of(timeline))
+    periods = periods_of(timeline)
     loads = (folder for label, folder in inputs.items() if label.startswith("load-"))
-    return sorted(path for folder in loads for path in folder.glob(pattern) if path.name.startswith(periods))
+    return sorted(path for folder in loads for path in folder.glob(pattern) if path.name.partition(".")[0] in periods)
 
 
 def _sparse_dtype(channel: Channel) -> np.dtype[Any]:

@@ -21,18 +21,18 @@ def test_daily_cases_give_the_field_on_its_own_days(kiln, case):
     kiln.build(source=CASES / case / "in.nc", time_step="day").assert_right("2001-01-01")
 
 
-def test_means_whose_bounds_were_dropped_are_warned_of_and_can_be_shifted(kiln):
+def test_means_whose_bounds_were_dropped_are_refused_and_can_be_shifted(kiln):
     file = CASES / "cesm_subset" / "in.nc"
-    warnings = kiln.build(source=file).warnings
-    assert "time_bnds" in warnings
-    assert "shift" in warnings
+    message = kiln.refusal(source=file)
+    assert "time_bnds" in message
+    assert "shift" in message
     kiln.build_with(path=file, shift="-1d").assert_right()
 
 
 def test_an_undeclared_sentinel_is_named_and_can_be_declared(kiln):
     file = CASES / "hadisst_ice" / "in.nc"
-    assert "`missing_values: [-1000]`" in kiln.build(source=file).warnings
-    ice = kiln.channel() == -1000
+    assert "`missing_values: [-1000]`" in kiln.refusal(source=file)
+    ice = kiln.build(source=file, allow=["repeated_values"]).channel() == -1000
     kiln.build(source=file, missing_values=[-1000]).assert_right(expected=np.where(ice, np.nan, right_values()))
 
 
@@ -50,8 +50,7 @@ def test_a_static_field_with_a_nominal_time_is_warned_of_and_can_be_declared(kil
 
 def test_a_zip_named_as_netcdf_is_said_to_be_one_and_builds_unpacked(kiln):
     message = kiln.refusal(source=CASES / "era5_zip" / "in.nc")
-    assert "is a ZIP archive" in message
-    assert "damaged" not in message
+    assert "unpack it first" in message
     with zipfile.ZipFile(CASES / "era5_zip" / "in.nc") as archive:
         archive.extractall(kiln.folder)
     kiln.build(source="*.nc").assert_right()

@@ -108,7 +108,7 @@ def test_the_second_field_of_a_message_is_read_and_9999_is_a_value(kiln):
             for name, values in (("u", RIGHT[step]), ("v", expected[step])):
                 eccodes.codes_grib_multi_append(handle_of(2, month, values, shortName=name), 4, both)
             eccodes.codes_grib_multi_write(both, file)
-    kiln.build(source=path).assert_right(expected=expected, tolerance=0.01)
+    kiln.build(source=path, allow=["repeated_values"]).assert_right(expected=expected, tolerance=0.01)
 
 
 def test_a_file_cut_short_is_named_and_a_message_given_twice_needs_overlap(kiln):

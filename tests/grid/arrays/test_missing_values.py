@@ -30,7 +30,7 @@ def test_the_default_fill_of_the_type_is_missing(kiln, dtype):
 @pytest.mark.parametrize(("dtype", "value", "fill"), [("u1", 255, None), ("i1", -127, None), ("i2", -32767, 0)])
 def test_the_default_fill_is_a_value_in_bytes_and_beside_a_stated_fill(kiln, dtype, value, fill):
     write_stored(kiln.file, np.full(RIGHT.shape, value, dtype), fill)
-    assert (kiln.build().channel() == value).all()
+    assert (kiln.build(allow=["repeated_values"]).channel() == value).all()
 
 
 @pytest.mark.parametrize("stated", [np.float64(1e20), np.float32([-1, 1e20]), "1.e20"])
@@ -92,8 +92,9 @@ def test_unpacked_values_equal_those_of_xarray_to_the_last_bit(tmp_path, dtype, 
 
 
 @pytest.mark.parametrize("sentinel", [0, -77.5, 4242])
-def test_any_value_that_repeats_far_from_the_others_is_warned_of(kiln, sentinel):
-    assert f"`missing_values: [{sentinel}]`" in kiln.build((field() + 273).fillna(sentinel)).warnings
+def test_any_value_that_repeats_far_from_the_others_is_refused(kiln, sentinel):
+    assert f"`missing_values: [{sentinel}]`" in kiln.refusal((field() + 273).fillna(sentinel))
+    kiln.build(missing_values=[sentinel]).assert_right(expected=RIGHT + 273, tolerance=1e-4)
 
 
 RANDOM = np.random.default_rng(0)

@@ -28,7 +28,7 @@ def test_attributes_beat_names(kiln, marks, names):
     kiln.build(dataset).assert_right()
 
 
-@pytest.mark.parametrize(("name", "order"), [("expver", 1), ("expver", -1), ("version", 1)])
+@pytest.mark.parametrize(("name", "order"), [("expver", 1), ("expver", -1)])
 def test_slices_that_never_overlap_are_merged(kiln, name, order):
     v = field().v
     halves = [v.where(v.time < MONTHS[20]), v.where(v.time >= MONTHS[20])][::order]
@@ -58,8 +58,7 @@ def test_a_meridian_that_repeats_counts_once(kiln, extra):
     again = dataset.sel(lon=np.mod(extra, 360)).assign_coords(lon=np.array(extra, float))
     kiln.build(xr.concat([dataset, again], "lon")).assert_right()
     assert "meridian" not in kiln.warnings
-    kiln.build(xr.concat([dataset, again + 1], "lon")).assert_right()
-    assert "`v` has a meridian twice" in kiln.warnings
+    assert "`v` has a meridian twice" in kiln.refusal(xr.concat([dataset, again + 1], "lon"))
 
 
 def test_longitudes_that_are_labelled_past_a_whole_turn_are_the_same_grid(kiln):

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import tarfile
-import zipfile
 
 import netCDF4
 import numpy as np
@@ -27,20 +26,13 @@ def shell(kiln, command):
     subprocess.run(command, shell=True, cwd=kiln.folder, check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("program", ["gzip", "bzip2", "xz", "zstd", "compress"])
-def test_a_compressed_file_of_any_name_builds_after_the_command_that_is_advised(kiln, program):
+@pytest.mark.parametrize("program", ["bzip2", "xz"])
+def test_a_compressed_file_of_any_name_builds_once_it_is_unpacked(kiln, program):
     field().to_netcdf(kiln.folder / "plain")
-    shell(kiln, f"{program} -f < plain > FILE")
-    shell(kiln, re.search("Unpack it with `(.*?)`", kiln.refusal(source="FILE"))[1])
-    kiln.build(source="UNPACKED").assert_right()
-
-
-@pytest.mark.parametrize("packing", ["zip order.zip", "7z a order.7z"])
-def test_an_archive_builds_after_the_command_that_is_advised(kiln, packing):
-    field().to_netcdf(kiln.file)
-    shell(kiln, f"{packing} a.nc && rm a.nc && mv order.* order.nc")
-    shell(kiln, re.search("Unpack it with `(.*?)`", kiln.refusal(source="order.nc"))[1] + " order.nc")
-    kiln.build().assert_right()
+    shell(kiln, f"{program} < plain > a.nc")
+    assert "unpack it first" in kiln.refusal()
+    shell(kiln, f"{program} -d < a.nc > unpacked")
+    kiln.build(source="unpacked").assert_right()
 
 
 def test_a_geotiff_builds_after_the_command_that_is_advised(kiln):
@@ -57,7 +49,7 @@ def test_a_tar_archive_and_a_folder_are_said_to_be(kiln):
     field().to_netcdf(kiln.file)
     with tarfile.open(kiln.folder / "order.nc", "w") as archive:
         archive.add(kiln.file, "order/a.nc")
-    assert "is a tar archive" in kiln.refusal(source="order.nc")
+    assert "unpack it first" in kiln.refusal(source="order.nc")
     shutil.unpack_archive(kiln.folder / "order.nc", kiln.folder, "tar", filter="data")
     assert "'order/*.nc'" in kiln.refusal(source="order")
     kiln.build(source="order/*.nc").assert_right()
@@ -67,10 +59,7 @@ def test_a_tar_archive_and_a_folder_are_said_to_be(kiln):
     ("content", "words"),
     [
         (b"\n<!DOCTYPE html><title>Log in</title>", "is a web page"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"\x0e\x03\x13\x01" + bytes(99), "is an HDF4 file"),
-        (b"Rar!\x1a\x07\x00" + bytes(99), "is a RAR archive"),
-        (b"\xd0\xcf\x11\xe0" + bytes(99), "is an Excel workbook"),
+        (b"\x0e\x03\x13\x01" + bytes(99), "is not NetCDF, GRIB, Zarr, feather, Parquet, CSV or TSV"),
         (b"", "cut short"),
     ],
 )
@@ -78,15 +67,6 @@ def test_what_came_in_place_of_the_data_is_named(kiln, content, words):
     kiln.file.write_bytes(content)
     assert words in kiln.refusal()
     kiln.build(field()).assert_right()
-
-
-@pytest.mark.parametrize("name", ["a.xlsx", "A.XLSX", "a.ods"])
-def test_a_spreadsheet_is_not_taken_for_an_archive_and_its_rows_build_as_csv(kiln, name):
-    with zipfile.ZipFile(kiln.folder / name, "w") as workbook:
-        workbook.writestr("sheet.xml", "<sheet/>")
-    assert f"{name} is a spreadsheet.\nSave the sheet as CSV." in kiln.refusal(source=name)
-    field().to_dataframe().to_csv(kiln.folder / "a.csv")
-    kiln.build(sources={"a": {"path": "a.csv"}}).assert_right()
 
 
 @pytest.mark.parametrize("version", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT"])

@@ -71,7 +71,7 @@ def test_a_zip_of_two_stores_builds_once_it_is_unpacked(kiln):
     for year, part in field().groupby("time.year"):
         part.to_zarr(kiln.folder / "order" / f"{year}.zarr", consolidated=False)
     packed = shutil.make_archive(kiln.folder / "a", "zip", kiln.folder, "order")
-    assert "Unpack it with `unzip`" in kiln.refusal(source="a.zip")
+    assert "unpack it first" in kiln.refusal(source="a.zip")
     shutil.unpack_archive(packed, kiln.folder / "unpacked")
     kiln.build(source="unpacked/order/*.zarr").assert_right()
 

@@ -61,10 +61,9 @@ class Downloads:
         return self.plan().stages
 
     def refusal(self, sources, **settings):
-        """The message of an error that planning raises, so before any job has decoded anything."""
         self.configure(sources, **settings)
         with pytest.raises(DataError) as refusal:
-            self.stages()
+            self.project.build()
         return str(refusal.value)
 
     def meta(self, split="train"):

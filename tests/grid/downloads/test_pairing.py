@@ -41,7 +41,9 @@ def test_overlap_settles_days_that_two_files_stamp_differently(downloads):
     final = maps(pd.date_range("2000-01-01", "2000-02-20"))
     interim = maps(pd.date_range("2000-02-10 12:00", "2000-02-29 12:00"), seed=1)
     source = {"path": [downloads.save("final.nc", final), downloads.save("interim.nc", interim)], "aggregate": "sum"}
-    assert "2000-02-10 12:00 in interim.nc lie in one day" in downloads.build({"a": source}).warnings
+    assert "2000-02-10 12:00 in interim.nc lie in one day" in downloads.refusal({"a": source})
+    both = final.v.sel(time="2000-02").sum("time") + interim.v.sum("time")
+    assert_same(downloads.build({"a": {**source, "overlap": "both"}})["v"][1], both)
     downloads.build({"a": {**source, "overlap": "first"}})
     february = final.v.sel(time="2000-02").sum("time") + interim.v.sel(time=slice("2000-02-21", None)).sum("time")
     assert_same(downloads["v"][1], february)

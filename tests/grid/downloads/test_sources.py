@@ -80,7 +80,7 @@ def test_values_outside_a_valid_range_are_counted_once_for_all_years_or_kept(dow
     path = downloads.save("a.nc", source)
     assert_same(downloads.build({"a": path})["v"], source.v.where(source.v <= 24))
     [warning] = downloads.warnings.splitlines()
-    assert warning.startswith(f"`a`, 2000 to 2001: `v` has {int((source.v > 24).sum())} values outside its valid range")
+    assert warning.startswith(f"`a`: `v` has {int((source.v > 24).sum())} values outside its valid range")
     assert_same(downloads.build({"a": {"path": path, "valid_range": False}})["v"], source.v)
     assert downloads.warnings == ""
 
@@ -89,8 +89,8 @@ def test_a_sentinel_is_named_although_averaging_hides_it_and_a_division_by_zero_
     source = maps(pd.date_range("2000-01-01", "2000-01-31"), names=("v", "n"))
     source.v[3:8, 0, 0], source.n[0, 0, :3] = -1000, 0
     chosen = {"path": downloads.save("a.nc", source), "aggregate": "mean", "variables": {"v": "v", "r": "1 / n"}}
-    assert "`v` has 5 values of -1000" in downloads.build({"a": chosen}).warnings
-    assert "`r` has 3 infinite values" in downloads.warnings
+    assert "`v` has 5 values of -1000" in downloads.refusal({"a": chosen})
+    assert "`r` has 3 infinite values" in downloads.build({"a": chosen | {"missing_values": [-1000]}}).warnings
     assert_same(downloads["r"][0], (1 / source.n.where(source.n != 0)).mean("time"))
 
 

@@ -103,7 +103,7 @@ def test_accumulations_with_bounds_need_no_shift_and_are_told_so(downloads):
     chosen = {"path": downloads.save("a.nc", source), "aggregate": "sum"}
     assert_same(downloads.build({"a": chosen}, time_step="day")["v"], source.v.astype("f8").coarsen(time=24).sum())
     assert "`shift`" not in downloads.warnings
-    assert "`shift` moves it further" in downloads.build({"a": chosen | {"shift": "-1h"}}, time_step="day").warnings
+    assert "Remove `shift`" in downloads.refusal({"a": chosen | {"shift": "-1h"}}, time_step="day")
 
 
 def test_a_record_holds_for_each_step_that_its_bounds_span_only_under_sources(downloads):
@@ -229,22 +229,20 @@ def test_overlap_says_which_file_wins_in_the_order_of_the_path(downloads, days_a
         assert_same(found, np.concatenate([old.v[:12], [winner], new.v[1:]]))
 
 
-def test_means_whose_bounds_were_dropped_get_a_warning_whose_advice_works(downloads):
+def test_means_whose_bounds_were_dropped_get_a_refusal_whose_advice_works(downloads):
     source = maps(months("2000-02"))
     source.time.attrs["bounds"] = "time_bnds"
     sources = {"a": {"path": downloads.save("a.nc", source)}}
-    assert "`time_bnds`" in downloads.build(sources).warnings
-    assert "set `shift: -1h`" in downloads.warnings
+    assert "set `shift: -1h`" in downloads.refusal(sources)
     sources["a"]["shift"] = "-1h"
     assert_same(downloads.build(sources)["v"], source.v)
     assert downloads.warnings == ""
 
 
-def test_local_midnights_stored_as_utc_get_a_warning_whose_advice_works(downloads):
+def test_local_midnights_stored_as_utc_get_a_refusal_whose_advice_works(downloads):
     source = maps(months() - pd.Timedelta(hours=9))
     sources = {"a": {"path": downloads.save("a.nc", source)}}
-    assert "time zone" in downloads.build(sources).warnings
-    assert "set `shift: 9h`" in downloads.warnings
+    assert "set `shift: 9h`" in downloads.refusal(sources)
     sources["a"]["shift"] = "9h"
     assert_same(downloads.build(sources)["v"], source.v)
     assert downloads.warnings == ""

@@ -12,6 +12,7 @@ import pytest
 from datakiln import compat
 from datakiln.core.errors import DataError
 from datakiln.grid import PatchDataset, Stitcher
+from datakiln.grid.cube import CELLS_FIRST, TIME_FIRST
 from datakiln.grid.read.patches import PatchCutter, SampleShape
 from tests.grid.samples.world import all_samples
 from tests.grid.tables import table_of
@@ -88,7 +89,7 @@ def test_a_cube_that_is_not_in_memory_is_read_little_beyond_the_samples(tmp_path
     np.save(path, np.ascontiguousarray(np.moveaxis(cube, 2, 0)) if is_time_first else cube)
     with path.open("rb") as file:
         os.fsync(file.fileno())
-        cutter = PatchCutter(path, shape, is_time_first=is_time_first)
+        cutter = PatchCutter(path, shape, dimensions=TIME_FIRST if is_time_first else CELLS_FIRST)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     before = bytes_read_from_disk()
     x, _ = cutter.cut(np.array([[0, 0, 300]] if is_time_first else [[9, 37, 300], [14, 3, 500]]))

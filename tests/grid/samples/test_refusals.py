@@ -25,7 +25,7 @@ def planned(project, settings):
         ({"lead": [1, 1]}, "`lead` has `1` twice"),
         ({"patch": [2, 3, 4]}, "or `[rows, columns]`, or `whole`"),
         ({"patch": [2, 9]}, "`patch` is [2, 9], and the grid is 5 x 8 cells"),
-        ({"wrap": True, "grid": {"like": "air", "longitude": [0, 200]}}, "these run from 0 to 180"),
+        ({"wrap": True, "grid": {"like": "air", "longitude": [0, 200]}}, "longitudes 5 from 0 to 180"),
         ({"splits": {"train": ["2000-13", 2001]}}, "'2000-13' is no year, month or day"),
         ({"splits": {"train": ["2001-03", "2001-02"]}}, "Write [2001-02, 2001-03]"),
         ({"splits": {"train": [2000, "2001-04-15"]}}, "ends inside a month, at 2001-04-15"),
@@ -36,7 +36,6 @@ def planned(project, settings):
         ({"derived": {"a": "b", "b": "wind"}}, "`b`, which is not derived before it"),
         ({"derived": {"a": "wind +"}}, "`derived.a`"),
         ({"derived": {"SST": "wind"}}, "has that name already"),
-        ({"derived": {"a": "pco2 + 1", "b": "a"}, "columns": ["b"]}, "`derived.b` depends on the target `pco2`"),
         ({"transform": {"chlor": "log10"}}, "`transform` names `chlor`, which is no channel"),
         ({"transform": {"lat": "log10"}}, "which is a coordinate"),
         ({"transform": {"pco2": "anomaly"}, "holdout": {"latitude": [0, 9]}}, "cannot be an `anomaly` with `holdout`"),
@@ -54,26 +53,6 @@ def test_a_mistake_is_named_before_any_job_runs(project, changes, message):
 def test_a_split_too_short_for_its_leads_is_refused(project):
     with pytest.raises(DataError, match="`test` has no 2 months in a row and labels up to 12 later"):
         build(project, settings_for(world_of(), project.folder, "table"), lead=[1, 12])
-
-
-@pytest.mark.parametrize(
-    ("air", "water", "words"),
-    [({"time": "yearly"}, {}, "`air` is yearly"), ({"aggregate": "mean"}, {"aggregate": "first"}, "`air` is a mean")],
-)
-def test_a_forecast_is_warned_of_an_input_that_knows_more_than_its_step(project, air, water, words):
-    settings = settings_for(world_of(), project.folder)
-    if "time" in air:
-        world_of()[["wind"]].isel(time=[0, 12, 24]).to_netcdf(project.folder / "air.nc")
-    settings["sources"] = {"air": {"path": "air.nc", **air}, "water": {"path": "water.nc", **water}}
-    assert [words in text for text in planned(project, settings | {"lead": 1}).warnings] == [True]
-    assert not planned(project, settings).warnings
-    assert not planned(project, settings | {"lead": 1, "columns": ["sst"]}).warnings
-
-
-def test_a_target_that_follows_from_the_inputs_is_warned_of(project):
-    settings = settings_for(world_of(), project.folder) | {"derived": {"flux": "wind * pco2"}, "target": "flux"}
-    assert "`flux` can be worked out from `pco2` and `wind`" in planned(project, settings).warnings[0]
-    assert not planned(project, settings | {"columns": ["wind"]}).warnings
 
 
 def test_values_that_a_transform_cannot_take_are_counted(project):

@@ -70,7 +70,7 @@ CASES = {
     ),
     "feather cut short": Case(feather_bytes(TABLE)[:-9], "Copy or save it again", feather_bytes(TABLE)),
     "one name twice": Case(TEXT.replace("sst", "pco2"), "Rename or remove one", TEXT),
-    "one name in two cases": Case(TABLE.assign(SST=1), "set `columns`", then={"columns": list(TABLE)}),
+    "one name in two cases": Case(TABLE.assign(SST=1), "with `columns`", then={"columns": list(TABLE)}),
     "two latitudes": Case(TEXT.replace("latitude", "Lat").replace("sst", "LAT"), "Rename all but one", TEXT),
     "an unusual latitude": Case(
         TEXT.replace("latitude", "y"), "`coordinates: {latitude: ...}`", then={"coordinates": {"latitude": "y"}}
@@ -182,7 +182,7 @@ def test_years_in_a_time_column_build_with_a_longer_step(sea):
 def test_files_on_different_grids_build_as_separate_sources(sea):
     coarse = table_of([1, 3], [10, 12, 14]).drop(columns="pco2").assign(sst=7.0)
     paths = [save(sea, coarse, "coarse.csv"), save(sea, TABLE.drop(columns="sst"))]
-    assert "List them as separate `sources`, and set `grid`" in sea.refusal(paths)
+    assert "Make them separate `sources`, and set `grid`" in sea.refusal(paths)
     sea.build(None, sources={"coarse": paths[0], "fine": paths[1]}, grid={"like": "fine"}, norm_columns=["pco2"])
     assert_close(sea.cube()[..., -1], CLEAN[..., -1])
     assert (sea.cube()[..., 4] == 7).all()

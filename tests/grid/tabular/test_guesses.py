@@ -117,7 +117,7 @@ def test_a_regional_product_crops_the_grid_and_one_name_in_two_products_makes_tw
     [(name, dataset)] = datasets.items()
     assert dataset["grid"] == {"like": "globe", "longitude": [-40, 20]}
     [meta] = (project.results / name).glob("*train*_meta.npz")
-    assert np.load(meta)["channels"].tolist()[4:] == ["globe_t", "soi", "region_t"]
+    assert np.load(meta)["channels"].tolist() == ["globe_t", "soi", "region_t"]
     assert np.load(meta)["shape"].tolist()[:2] == [8, 6]
 
 
@@ -136,7 +136,7 @@ def test_files_without_times_are_dated_by_their_names(data, init, spelling, patt
     [(name, dataset)] = datasets.items()
     assert [each["path"].rpartition("/")[2] for each in dataset["sources"].values()] == [pattern]
     [meta] = (project.results / name).glob("*train*_meta.npz")
-    assert np.load(meta)["times"].tolist() == DAYS[:6].strftime("%Y-%m-%d").tolist()
+    assert np.load(meta)["times"].tolist() == DAYS[:4].strftime("%Y-%m-%d").tolist()
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_inspect_shows_variables_units_grid_times_and_levels(data, capsys):
         "latitudes 8 from -35 to 35, every 10",
         "times 24 from 2001-01-01 to 2002-12-01, every month",
         "along plev 2 values: 85000, 50000",
-        "o3 mol/mol plev",
+        "o3 mol/mol plain plev",
     ):
         assert words in shown
 
@@ -198,7 +198,11 @@ def test_inspect_shows_a_track_as_points(data, capsys):
     (data / "a.csv").write_text("time,lat,lon,t (K),ship\n2001-01-01 06:00,1.2,3.4,5,A\n2001-01-03 07:30,2.3,4.5,6,B\n")
     show_description(data / "a.csv")
     shown = " ".join(capsys.readouterr().out.split())
-    for words in ("`points: true` points 2", "from 2001-01-01 06:00 to 2001-01-03 07:30, on 2 days", "t K ship text"):
+    for words in (
+        "`points: true` points 2",
+        "from 2001-01-01 06:00 to 2001-01-03 07:30, on 2 days",
+        "t K plain ship text",
+    ):
         assert words in shown
 
 
@@ -246,7 +250,7 @@ def test_a_series_that_repeats_its_times_builds_once_its_places_are_renamed(data
     field("sst", MONTHS).to_netcdf(data / "a.nc")
     buoys = pd.DataFrame({"time": MONTHS.repeat(2), "north": [12.3, -21.7] * 24, "east": [45.6, 101.2] * 24})
     buoys.assign(pco2=400).to_csv(data / "buoys.csv", index=False)
-    with pytest.raises(DataError, match=r"buoys.csv has several rows for 2001-01-01(?s:.*)Rename them to `latitude`"):
+    with pytest.raises(DataError, match=r"buoys.csv has several values of `north` for 2001-01-01(?s:.*)latitude"):
         init(data / "a.nc", data / "buoys.csv")
     buoys.assign(pco2=400).rename(columns={"north": "latitude", "east": "longitude"}).to_csv(
         data / "buoys.csv", index=False
@@ -275,6 +279,6 @@ def test_a_map_without_dates_builds_together_with_a_dated_grid(data, init):
 def test_products_that_share_no_step_build_one_at_a_time(data, init):
     field("sst", DAYS[:15]).to_netcdf(data / "a.nc")
     field("chl", DAYS[15:30]).to_netcdf(data / "b.nc")
-    with pytest.raises(DataError, match=r"a.nc and .*b.nc have no time step in common"):
+    with pytest.raises(DataError, match=r"a.nc and .*b.nc have no time step with values in common"):
         init(data / "a.nc", data / "b.nc")
     assert init(data / "a.nc")[1]["a"]["target"] == "sst"

@@ -111,7 +111,7 @@ class _Angles:
 
 def unit_vectors_of(angles: Map, full_turn: float) -> NDArray[Any]:
     """Return directions as complex numbers of length 1."""
-    return np.exp(2j * np.pi / full_turn * angles.astype(np.float64))
+    return np.asarray(np.exp(2j * np.pi / full_turn * angles.astype(np.float64)))
 
 
 def angles_of(vectors: NDArray[Any], full_turn: float) -> Map:

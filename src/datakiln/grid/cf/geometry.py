@@ -182,11 +182,12 @@ def unrotated(latitude: Floats, longitude: Floats, pole: tuple[float, ...]) -> t
 
 @lru_cache(maxsize=2)
 def _unrotated(latitude: bytes, longitude: bytes, pole: tuple[float, ...]) -> tuple[Floats, Floats]:
-    from pyproj import Transformer
+    from pyproj import CRS, Transformer
 
-    rotation = f"+proj=ob_tran +o_proj=longlat +o_lat_p={pole[0]} +lon_0={pole[1] + 180} +o_lon_p={pole[2]} +R=1"
+    names = ("grid_north_pole_latitude", "grid_north_pole_longitude", "north_pole_grid_longitude")
+    crs = CRS.from_cf({"grid_mapping_name": "rotated_latitude_longitude", **dict(zip(names, pole, strict=True))})
     rotated = np.meshgrid(np.frombuffer(longitude), np.frombuffer(latitude))
-    east, north = Transformer.from_pipeline(rotation).transform(*rotated, direction="INVERSE")
+    east, north = Transformer.from_crs(crs, crs.source_crs, always_xy=True).transform(*rotated)
     return north, east
 
 

@@ -194,7 +194,7 @@ def _as_people_write(text: str, day_first: bool | None) -> WrittenMoment:
 
     try:
         one, other = (
-            parser.parse(text, default, ignoretz=True, dayfirst=guess if day_first is None else day_first)
+            parser.parse(text, default=default, ignoretz=True, dayfirst=guess if day_first is None else day_first)
             for default, guess in ((datetime(2000, 1, 1), True), (datetime(2004, 3, 3), False))
         )
     except (ValueError, OverflowError):

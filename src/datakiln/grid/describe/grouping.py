@@ -33,8 +33,8 @@ class Extent:
         if isinstance(product.place, Grid):
             rows, columns = product.place.latitude, product.place.longitude.cropped()
             is_all_around = columns.upper[-1] - columns.lower[0] > 360 - columns.spacing
-            longitudes = (-180, 180) if is_all_around else (float(columns.lower[0]), float(columns.upper[-1]))
-            return cls(max(-90, float(rows.lower[0])), min(90, float(rows.upper[-1])), *longitudes)
+            ends = (-180, 180) if is_all_around else (float(columns.lower[0]), float(columns.upper[-1]))
+            return cls(max(-90, float(rows.lower[0])), min(90, float(rows.upper[-1])), *ends)
         points = [named.place for named in product.files if isinstance(named.place, Points)]
         if not points:
             return cls()

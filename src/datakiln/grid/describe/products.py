@@ -209,7 +209,7 @@ def _moments_of(times: RecordTimes) -> Integers:
     """Return the middles of the records, or the ends of running totals. One of no length among means is passed over."""
     if times.bounds is None or times.share_a_start or not len(times.stamps) or not np.diff(times.bounds).any():
         return times.stamps
-    return times.bounds[np.diff(times.bounds)[:, 0] != 0].sum(axis=1) // 2
+    return np.asarray(times.bounds[np.diff(times.bounds)[:, 0] != 0].sum(axis=1) // 2)
 
 
 def _dated_by_name(files: Sequence[NamedFile]) -> list[Product]:

@@ -114,7 +114,7 @@ def _source_settings(
     """Return `source` for one product that is on its grid and step already, and otherwise `sources`."""
     first = next(iter(sources.values()))
     if len(sources) == 1 and not (grid or first.product.pattern or first.settings):
-        columns = Suggestion("columns", list(first.variables), f"the channels{_quantities_text(first)}")
+        columns = Suggestion("columns", list(first.variables), f"the channels{_variables_comment(first)}")
         return [_path_setting("source", first.product, patterns), Suggestion("time_step", step), columns]
     blocks = []
     for name, source in sources.items():
@@ -123,7 +123,7 @@ def _source_settings(
         )
         own = [
             _path_setting("path", source.product, patterns),
-            Suggestion("variables", variables, _quantities_text(source).removeprefix("; ")),
+            Suggestion("variables", variables, _variables_comment(source).removeprefix("; ")),
         ]
         own += [Suggestion("points", True, "its observations are on no grid")] * source.product.is_points
         blocks.append(Suggestion(name, [*own, *source.settings.values()]))
@@ -131,12 +131,15 @@ def _source_settings(
     return settings + [Suggestion("grid", grid, "a guess: `like` a source, or a `resolution` in degrees")] * bool(grid)
 
 
-def _quantities_text(source: ProposedSource) -> str:
-    """Say what each variable's values are, as in "; total: tp; plain: t2m, msl"."""
+def _variables_comment(source: ProposedSource) -> str:
+    """Say what each variable's values are, and which are left out, as in "; total: tp; plain: t2m; left out: sp"."""
     names: dict[str, dict[str, None]] = {}
     for channel in source.channels:
         names.setdefault(channel.quantity, {})[channel.variables[0].name] = None
-    return "".join(f"; {quantity}: {listed(list(own))}" for quantity, own in names.items())
+    names["left out"] = {
+        field.name: None for field in source.product.variables.values() if field.name not in source.variables.values()
+    }
+    return "".join(f"; {kind}: {listed(list(own))}" for kind, own in names.items() if own)
 
 
 def _time_step(products: Sequence[Product]) -> TimeStep:

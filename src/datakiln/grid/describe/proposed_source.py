@@ -157,9 +157,9 @@ class ProposedSource:
                     dict.fromkeys(field.levels[dimension])
                 )
         several: dict[str, list[Level]] = {}
-        for key, values in ((key, values) for key, values in sorted(levels.items()) if len(values) > 1):
+        for key, own in ((key, own) for key, own in sorted(levels.items()) if len(own) > 1):
             dimension = key.rpartition("/")[2]
-            several[dimension] = [value for value in several.get(dimension, values) if value in values] or list(values)
+            several[dimension] = [value for value in several.get(dimension, own) if value in own] or list(own)
         for dimension, values in several.items():
             if keeps_levels and len(values) <= MOST_LEVELS_KEPT and ("lev" in dimension or "isobaric" in dimension):
                 self.settings["select"] = Suggestion(
@@ -215,12 +215,12 @@ class ProposedSource:
 
 
 def usable_variables(product: Product, *, among_others: bool, keeps_levels: bool) -> list[str]:
-    """Return the variables to make channels of, and say on the terminal which are left out."""
+    """Return the variables to make channels of."""
     for problem in {
         field.problem for field in product.variables.values() if field.problem and product.files[0].is_table
     }:
         warn(f"{problem.splitlines()[0]} That column is left out of the config.")
-    fields = sound = [field for field in product.variables.values() if not field.problem]
+    fields = [field for field in product.variables.values() if not field.problem]
     fields = [field for field in fields if not field.is_passed_over] or fields
     if not keeps_levels and not product.is_points:
         flat = [field for field in fields if all(len(values) == 1 for values in field.levels.values())]
@@ -228,10 +228,7 @@ def usable_variables(product: Product, *, among_others: bool, keeps_levels: bool
     if among_others or product.is_points:
         fields = [field for field in fields if not _ANCILLARY.search(plain_name(field.name))] or fields
     # A ship's other columns exist only where the label does, so as inputs they would give its place away.
-    names = [field.name for field in ([likely_target(fields, product)] if product.is_points else fields)]
-    if unused := [field.name for field in sound if field.name not in names]:
-        warn(f"{product}: the config leaves out {listed(unused)}. To take any, name it in `variables` or `columns`.")
-    return names
+    return [field.name for field in ([likely_target(fields, product)] if product.is_points else fields)]
 
 
 def is_measurement(field: Field) -> bool:

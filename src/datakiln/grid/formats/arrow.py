@@ -59,7 +59,7 @@ def as_floats(column: pa.Array) -> NDArray[Any]:
     return np.asarray(column.to_tensor()) if len(column) else np.empty(0)
 
 
-def distinct_values(column: pa.Array) -> tuple[list[Any], NDArray[np.int32]]:
+def distinct_values(column: pa.Array) -> tuple[list[Any], NDArray[Any]]:
     """Return a column's distinct values, with None for null, and each row's position among them."""
     encoded = pc.dictionary_encode(column, "encode")
     return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
@@ -285,7 +285,9 @@ def open_stored(path: Path, format_name: str) -> StoredTable:
     """Open a table of the format that `detection` gave this name."""
     if format_name == "parquet":
         return PartitionedTable(path) if path.is_dir() or _partitions_around(path) else ParquetTable(path)
-    return {"arrow": FeatherTable, "feather1": OldFeatherTable, "arrow_stream": StreamTable}[format_name](path)
+    if format_name == "arrow_stream":
+        return StreamTable(path)
+    return FeatherTable(path) if format_name == "arrow" else OldFeatherTable(path)
 
 
 def _partitions_around(path: Path) -> list[str]:

@@ -129,7 +129,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     with path.open("rb") as file, prefixed(path):
         try:
             yield cast(BinaryIO, igzip.open(file)) if file.peek(2).startswith(b"\x1f\x8b") else file
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise DataError(f"it is cut short or damaged ({error!s:.100}).\nDownload or copy it again.") from None
 
 

@@ -324,6 +324,11 @@ def _header_and_timing(handle: Any) -> tuple[Header, _Timing]:
     def text(key: str) -> str:
         return _optional(handle, key, str) or ""
 
+    if text("edition") == "2" and not eccodes.codes_is_defined(handle, "parameterCategory"):
+        raise DataError(
+            f"a message has the product template {text('productDefinitionTemplateNumber')}, which ecCodes does not "
+            "know.\nUse the tools of those who made it to convert it to NetCDF."
+        )
     level_type, step_type = text("typeOfLevel"), text("stepType")
     if level_type == "unknown":
         code = _optional(handle, "typeOfFirstFixedSurface") or _optional(handle, "indicatorOfTypeOfLevel")

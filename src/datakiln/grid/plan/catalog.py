@@ -20,7 +20,7 @@ from datakiln.core.wording import counted
 from datakiln.grid.field import Field, ReadOptions, RecordTimes, named_apart
 from datakiln.grid.formats.detection import format_of
 from datakiln.grid.formats.format import Format
-from datakiln.grid.names import find_name
+from datakiln.grid.names import find_name, folded
 from datakiln.grid.source_settings import PlainSource, SourceSettings
 
 FILES_PER_TASK = 64
@@ -96,9 +96,14 @@ class Catalog:
 
     def named(self, name: str) -> list[tuple[Contents, int]]:
         """Return where the variable of that name is, in whatever letter case: contents, and a position in its fields."""
-        return [
-            place for names, places in self._places.items() for place in places.get(find_name(name, names) or "", ())
-        ]
+        found = {names: own for names in self._places if (own := find_name(name, names))}
+        # Where some file has `sst (max)`, another file's `sst` is no spelling of that.
+        closest = {names: own for names, own in found.items() if folded(own) == folded(name)} or found
+        return [place for names, own in closest.items() for place in self._places[names][own]]
+
+    def file_name(self, file: int) -> str:
+        """Return what a warning calls a file. It outlives the run, and so does not say where the source lies."""
+        return self.files[file].source.name.removeprefix(f"{self.label}/")
 
     def path(self, file: int) -> Path:
         """Return the path of the file at that position."""

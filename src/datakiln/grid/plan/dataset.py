@@ -249,7 +249,7 @@ class DatasetPlan:
             name,
             options,
             needs=self._load_stages.needs(read),
-            reads=self._load_stages.reads(read, ".json", ".block", ".texts"),
+            reads=self._load_stages.reads(read, "json", "block", "texts"),
             cost=lambda work: Cost.of(
                 memory=held + (bytes_per_thread + 40 * grid.size) * work.threads, traffic=16 * math.prod(shape)
             ),
@@ -309,7 +309,7 @@ class DatasetPlan:
         )
         reads = {cube.label: (files.EMPTY_CHANNELS_FILE,) for cube in cubes}
         needs = (*self._load_stages.needs(self._all_steps), fit, *cubes)
-        return Stage("check", options, needs=needs, reads=reads | self._load_stages.reads(self._all_steps, ".counts"))
+        return Stage("check", options, needs=needs, reads=reads | self._load_stages.reads(self._all_steps, "counts"))
 
     def _published(self, split: str, *names: str) -> dict[str, str]:
         stem = files.stem_of(split, *self._settings.all_splits[split].dates, self._name)

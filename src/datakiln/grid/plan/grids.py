@@ -83,7 +83,7 @@ def check_overlap(catalog: Catalog, grid: Grid, target: Grid) -> None:
     """Warn of maps that reach no cell of the dataset's grid, since the fit can only say that they have no value."""
     if not grid.curvilinear_shape and grid != target and not share_any_area(grid, target):
         catalog.warn(
-            f"{catalog.files[0].source.name} lies outside the dataset's grid: it has {grid}, and the dataset has "
+            f"{catalog.file_name(0)} lies outside the dataset's grid: it has {grid}, and the dataset has "
             f"{target}. Correct `grid`, or leave the source out."
         )
 

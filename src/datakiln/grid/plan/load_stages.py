@@ -15,34 +15,34 @@ from datakiln.grid.timeline import Timeline
 
 
 class LoadStages:
-    """The jobs for just those years of each source that some split needs."""
+    """The jobs for just those periods of each source that some split needs."""
 
     def __init__(
         self, plans: Sequence[SourcePlan], files: Mapping[str, Sequence[Source]], timelines: Iterable[Timeline]
     ) -> None:
-        years = {year for timeline in timelines for year in periods_of(timeline)}
-        self._years_of = {stage: own for plan in plans for stage, own in _stages_of(plan, files[plan.name], years)}
-        weights = dict.fromkeys(need for stage in self._years_of for need in stage.needs)
-        self.stages = [*weights, *self._years_of]
+        needed = {name for timeline in timelines for name in periods_of(timeline)}
+        self._periods_of = {stage: own for plan in plans for stage, own in _stages_of(plan, files[plan.name], needed)}
+        weights = dict.fromkeys(need for stage in self._periods_of for need in stage.needs)
+        self.stages = [*weights, *self._periods_of]
 
     def needs(self, timeline: Timeline) -> tuple[Stage, ...]:
         """Return the loads that write blocks for any of a timeline's steps."""
-        years = set(periods_of(timeline))
-        return tuple(stage for stage, own in self._years_of.items() if own & years)
+        needed = set(periods_of(timeline))
+        return tuple(stage for stage, own in self._periods_of.items() if own & needed)
 
     def reads(self, timeline: Timeline, *suffixes: str) -> dict[str, tuple[str, ...]]:
         """Return, by the label of each of `needs(timeline)`, patterns for its files of those steps and suffixes."""
-        years = set(periods_of(timeline))
+        needed = set(periods_of(timeline))
         return {
             stage.label: tuple(
-                f"{year}*{suffix}" for year in sorted(self._years_of[stage] & years) for suffix in suffixes
+                f"{name}.*{suffix}" for name in sorted(self._periods_of[stage] & needed) for suffix in suffixes
             )
             for stage in self.needs(timeline)
         }
 
 
-def _stages_of(plan: SourcePlan, files: Sequence[Source], years: set[str]) -> Iterator[tuple[Stage, set[str]]]:
-    """Yield each load of a source, with the years that it writes."""
+def _stages_of(plan: SourcePlan, files: Sequence[Source], needed: set[str]) -> Iterator[tuple[Stage, set[str]]]:
+    """Yield each load of a source, with the periods that it writes."""
     weights = {
         options.grid: Stage(
             "weights",
@@ -54,19 +54,19 @@ def _stages_of(plan: SourcePlan, files: Sequence[Source], years: set[str]) -> It
         )
         for options, file in plan.weights
     }
-    for name, numbers in plan.jobs(years).items():
+    for name, numbers in plan.jobs(needed).items():
         periods = tuple(plan.periods[number] for number in numbers)
         positions = {
             file: position
             for position, file in enumerate(sorted({file for number in numbers for file in plan.files[number]}))
         }
-        own_years = {period.name.partition("-")[0] for period in periods}
+        own_names = {period.name for period in periods}
         grids = dict.fromkeys(block.grid for period in periods for block in period.blocks)
         unit = (
             "month"
             if "-" in name
             else "part"
-            if len(own_years) > 1 or name == UNDATED or plan.years_in_a_job > 1
+            if len({period[:4] for period in own_names}) > 1 or name == UNDATED or plan.years_in_a_job > 1
             else "year"
         )
         stage = Stage(
@@ -80,7 +80,7 @@ def _stages_of(plan: SourcePlan, files: Sequence[Source], years: set[str]) -> It
             cost=partial(_load_cost, plan),
             part=StagePart(plan.name, name, unit),
         )
-        yield stage, own_years
+        yield stage, own_names
 
 
 def _code_of(formats: Iterable[Format]) -> dict[str, Any]:

@@ -47,9 +47,9 @@ class SourcePlan:
     cells: int
     """Those of its largest map, or of the dataset's."""
 
-    def jobs(self, years: Collection[str]) -> dict[str, list[int]]:
-        """Return the positions of each job's periods, by its name, for the `undated` period and those years."""
-        needed = [number for number, period in enumerate(self.periods) if period.name.partition("-")[0] in years]
+    def jobs(self, names: Collection[str]) -> dict[str, list[int]]:
+        """Return the positions of each job's periods, by its name, for the periods of those `names`."""
+        needed = [number for number, period in enumerate(self.periods) if period.name in names]
         job_of = {number: self._calendar_group(self.periods[number].name) for number in needed}
         periods_of = defaultdict(list)
         for number in needed:
@@ -88,7 +88,8 @@ def plan_of_source(catalog: Catalog, recipe: SourceRecipe, channels: Sequence[Pl
         for planned, count in zip(channels, cells, strict=True)
     )
     by_month = (
-        in_a_year > (MOST_VALUES_IN_A_JOB if read_whole else MOST_VALUES_IN_A_BLOCK) and not catalog.settings.points
+        in_a_year > min(MOST_VALUES_IN_A_JOB, math.inf if read_whole else MOST_VALUES_IN_A_BLOCK)
+        and not catalog.settings.points
     )
     years = 2 ** math.floor(math.log2(np.clip(MOST_VALUES_IN_A_BLOCK / max(in_a_year, 1), 1, MOST_YEARS_IN_A_JOB)))
     if catalog.settings.points:

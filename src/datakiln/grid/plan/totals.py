@@ -1,6 +1,7 @@
 """Totals as the amounts of intervals that do not overlap, whether the files hold those, buckets or running totals."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.plan.catalog import Catalog, UnsettledError
@@ -14,9 +15,9 @@ def as_intervals(catalog: Catalog, variable: SourceVariable, rows: Rows, has_bou
     """Return a variable's records, with each total, and each mean of a forecast, for an interval of its own."""
     if variable.quantity == "total":
         rows = _differenced(_with_bounds(catalog, variable, rows, has_bounds), are_means=False)
-        _check_shift(catalog, variable, rows)
     elif variable.field.statistic == "mean" and has_bounds and (rows["run"] >= 0).all():
         rows = _differenced(rows, are_means=True)
+    _check_shift(catalog, variable, rows)
     return rows
 
 
@@ -75,10 +76,10 @@ def _differenced(rows: Rows, *, are_means: bool) -> Rows:
     is_twin = stated_lengths == stated_lengths[np.flatnonzero(is_first)][np.cumsum(is_first) - 1]
     # A forecast with both buckets and running totals has its first interval twice. Any other twin is an overlap.
     is_overlap = is_twin & is_twin.all() & (_changes(rows, "file") | (rows["run"] < 0))
-    return rows[is_first | is_overlap]
+    return rows.compress(is_first | is_overlap)
 
 
-def _changes(rows: Rows, *columns: str) -> Rows:
+def _changes(rows: Rows, *columns: str) -> NDArray[np.bool_]:
     """Return which rows differ from the one before in any of these columns. The first does."""
     changes = np.ones(len(rows), bool)
     changes[1:] = np.logical_or.reduce([np.diff(rows[column]) != 0 for column in columns])
@@ -86,9 +87,15 @@ def _changes(rows: Rows, *columns: str) -> Rows:
 
 
 def _check_shift(catalog: Catalog, variable: SourceVariable, rows: Rows) -> None:
-    """Refuse the shift that once moved a total from its timestamp into its interval."""
-    if len(rows) and catalog.settings.shift_seconds == -np.median(rows["end"] - rows["start"]):
+    """Refuse the shift that would move a record from its timestamp into its interval, where it has one already."""
+    shift = catalog.settings.shift_seconds
+    if (
+        shift < 0
+        and len(rows)
+        and (rows["stamp"] == rows["end"]).all()
+        and shift == -np.median(rows["end"] - rows["start"])
+    ):
         raise DataError(
-            f"`{variable.name}` is a total, which counts in the interval before its timestamp as it is, so "
+            f"`{variable.name}` counts in the interval before its timestamp as it is, so "
             f"`shift: {catalog.settings.shift}` would put it one interval early.\nRemove `shift`."
         )

@@ -121,10 +121,12 @@ def offered_channels(catalog: Catalog, used: Collection[str], *, chooses_channel
         *(field.name for field in catalog.fields),
     ]
     for key, names_given in (("quantities", settings.quantities), ("units", settings.units)):
-        if name := next(
+        if unknown := next(
             (name for name in names_given if not find_name(name, set(known)) and not catalog.named(name)), None
         ):
-            raise DataError(f"`{key}` names `{name}`, which is no variable of {catalog}. {did_you_mean(name, known)}")
+            raise DataError(
+                f"`{key}` names `{unknown}`, which is no variable of {catalog}. {did_you_mean(unknown, known)}"
+            )
     return channels + [channel for name in settings.keep for channel in finder.channels(name, name, is_kept=True)]
 
 
@@ -154,8 +156,8 @@ def find_mixed_units(catalog: Catalog, variable: SourceVariable, findings: Findi
         elif not mean_the_same(unit, variable.units):
             advice = catalog.advice(f'units: {{{variable.name}: "{variable.units}"}}')
             findings.add(
-                f"the unit of `{variable.name}` is {variable.units:.40} in {catalog.files[units[variable.units]].source.name} "
-                f"and {unit:.40} in {catalog.files[file].source.name}.\n{advice} `units` converts each file's values.",
+                f"the unit of `{variable.name}` is {variable.units:.40} in {catalog.file_name(units[variable.units])} "
+                f"and {unit:.40} in {catalog.file_name(file)}.\n{advice} `units` converts each file's values.",
                 allow="mixed_units",
             )
 
@@ -217,7 +219,7 @@ class VariableFinder:
             if expression.is_variable and (unit := _setting_for(self._settings.units, name)):
                 variables[0] = replace(variables[0], unit=unit)
             if not is_kept:
-                self._check_depths(variables)
+                self._check_depths(variables[0])
             # A quantity that is stated for a variable says nothing of an expression that took over its name.
             is_of_channel = expression.is_variable or not find_name(name, fields)
             channels.append(
@@ -290,30 +292,30 @@ class VariableFinder:
             isinstance(place, Points) and place.depth_dimension == dimension for place in places
         )
 
-    def _check_depths(self, variables: Sequence[SourceVariable]) -> None:
+    def _check_depths(self, variable: SourceVariable) -> None:
         """Refuse to average the depths of profiles, unless `select` or `where` chooses among them."""
-        for field, file in variables[0].distinct_fields.items():
+        chosen_by = Expression(self._settings.where).names if self._settings.where else ()
+        for field, file in variable.distinct_fields.items():
             place = field.place
             if not isinstance(place, Points) or not (place.depths or place.depth_dimension):
                 continue
-            if len(field.levels.get(place.depth_dimension, ())) == 1:
+            levels = field.levels.get(place.depth_dimension, ())
+            if len(levels) == 1 or any(find_name(name, place.depths) for name in chosen_by):
                 continue
-            chosen_by = Expression(self._settings.where).names if self._settings.where else ()
-            if not any(find_name(name, place.depths) for name in chosen_by):
-                select = f"select: {{{place.depth_dimension}: {_spelled(next(iter(field.levels.get(place.depth_dimension, (0,)))))}}}"
-                remedies = [f"where: {depth} < 10" for depth in place.depths[:1]] + [select] * (
-                    place.depth_dimension in field.levels
-                )
-                raise UnsettledError(
-                    f"{self._catalog.path(file)}: `{field.name}` is in profiles, and all their depths would be averaged.\n"
-                    + self._catalog.advice("` or `".join(remedies)),
-                    *(
-                        ("where", f"`{place.depths[0]}` < 10")
-                        if place.depths
-                        else ("select", {place.depth_dimension: 0})
-                    ),
-                    "a condition on the depths that you want",
-                )
+            remedies = [f"where: {depth} < 10" for depth in place.depths[:1]]
+            remedies += [f"select: {{{place.depth_dimension}: {_spelled(level)}}}" for level in levels[:1]]
+            key, value = (
+                ("where", f"`{place.depths[0]}` < 10")
+                if place.depths
+                else ("select", {place.depth_dimension: levels[0]})
+            )
+            raise UnsettledError(
+                f"{self._catalog.path(file)}: `{field.name}` is in profiles, and all their depths would be averaged.\n"
+                + self._catalog.advice("` or `".join(remedies)),
+                key,
+                value,
+                "a choice of other depths",
+            )
 
     def _usable_fields(self, name: str) -> list[Field]:
         fields = [contents.fields[position] for contents, position in self._catalog.named(name)]

@@ -62,4 +62,4 @@ def nearest_cells(grid: Grid, observed: NDArray[np.bool_], wanted: NDArray[np.bo
     # Only a cell at the rim of the observed area can be the nearest to one outside it.
     rim = observed & ~binary_erosion(observed, np.ones((3, 3)))
     _, nearest = KDTree(grid.unit_vectors[rim]).query(grid.unit_vectors[wanted])
-    return np.flatnonzero(rim)[nearest]
+    return np.asarray(np.flatnonzero(rim)[nearest])

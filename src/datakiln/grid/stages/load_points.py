@@ -57,10 +57,8 @@ class _PlacedBatch:
 
     def __init__(self, batch: PointBatch, file_time: int | None, block: BlockRecipe, recipe: SourceRecipe) -> None:
         timeline, timing, self.values = block.schedule.timeline, block.channel.timing, batch.values
-        is_dated = file_time is None and batch.seconds is not None
-        self.seconds: Integers = recipe.shift + np.broadcast_to(
-            batch.seconds if is_dated else file_time or 0, len(batch.latitude)
-        )
+        own = np.full(len(batch.latitude), file_time or 0) if file_time or batch.seconds is None else batch.seconds
+        self.seconds: Integers = own + recipe.shift
         self.cells = recipe.target.cells_containing(batch.latitude, batch.longitude)
         steps = np.zeros_like(self.seconds) if timing == "static" else timeline.steps_at(self.seconds)
         self.steps = steps % len(timeline.period(0, 0)) if timing == "climatology" else steps
@@ -89,7 +87,7 @@ class _PeriodBins:
         self.counts.points_outside_grid += int(np.count_nonzero(batch.cells[points] < 0))
         points = points[batch.cells[points] >= 0]
         keys = batch.steps[points] * self._recipe.target.size + batch.cells[points]
-        has_a_value, counted = np.zeros(len(points), bool), set()
+        has_a_value, counted = np.zeros(len(points), bool), set[str]()
         for block in (block for block in self.period.blocks if _fields_of(block, file) and len(points)):
             record = self._record(block, file, batch.values, points, counted)
             if block.channel.is_kept:

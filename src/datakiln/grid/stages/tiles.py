@@ -77,7 +77,8 @@ class Tile:
 
     def is_observed(self, channel: Channel) -> NDArray[np.bool_]:
         """Return where a loaded channel has a value off the land, be it held out."""
-        return ~np.isnan(self.values(channel.name, with_held_out=True))
+        observed: NDArray[np.bool_] = ~np.isnan(self.values(channel.name, with_held_out=True))
+        return observed
 
     def climatology(self, maps: NormalizerMaps, name: str) -> NDArray[np.float64]:
         """Return the `train` mean that belongs to each of a channel's values."""

@@ -56,7 +56,7 @@ def weights_file(grid: Grid, inputs: Mapping[str, Path]) -> Path:
 
 def regridder_of(grid: Grid | None, source: SourceRecipe, inputs: Mapping[str, Path]) -> Regridder:
     """Return what brings maps on this grid onto the dataset's. A series, which has no grid, stays as it is."""
-    method = grid and method_between(grid, source)
+    method = method_between(grid, source) if grid else None
     if grid is None or method is None:
         return Regridder(copying_weights(grid or source.target, source.target), "nearest")
     if not needs_weights_job(grid, source):

@@ -56,7 +56,7 @@ def write_cube(
     (out / EMPTY_CHANNELS_FILE).write_text(json.dumps(summary.empty_channels), "ascii")
     _write_kept_columns(inputs, reader, options, out)
     land = ~ever_observed if maps.land is None else maps.land
-    described = {"shape": writer.shape, "dimensions": dimensions, "absent": gaps, "land": land}
+    described: dict[str, Any] = {"shape": writer.shape, "dimensions": dimensions, "absent": gaps, "land": land}
     np.savez(out / AXES_FILE, **described, **_axes_of(reader, fit, options))
 
 
