@@ -5,6 +5,20 @@ use rule stage as mesh_convert with:
     threads: 4
 
 
+use rule stage as mesh_check with:
+    """Check that the converted trajectories of all splits make one sound dataset."""
+    output:
+        record_of("mesh_check"),
+    localrule: True
+
+
+use rule stage as mesh_parameters with:
+    """Gather the runs' parameters from their paths and from tables."""
+    output:
+        record_of("mesh_parameters"),
+    localrule: True
+
+
 use rule stage as mesh_decode with:
     """Decode a group of a solver's runs."""
     output:
@@ -12,7 +26,7 @@ use rule stage as mesh_decode with:
 
 
 use rule stage as mesh_compare with:
-    """Check that the decoded runs make one dataset, and warn of those that look wrong."""
+    """Check that the decoded runs make one sound dataset."""
     output:
         record_of("mesh_compare"),
 

@@ -6,4 +6,4 @@ from datakiln.pipeline.run.job import running_job
 
 with running_job(AssembleOptions) as job:
     decoded = [folder for label, folder in job.inputs.items() if label != "compare"]
-    assemble_split(job.inputs["compare"], decoded, job.options, job.out)
+    assemble_split(job.inputs["compare"], decoded, str(job.split), job.options, job.out)

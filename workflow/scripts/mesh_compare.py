@@ -1,4 +1,4 @@
-"""Check that the decoded runs make one dataset, and warn of those that look wrong."""
+"""Check that the decoded runs make one sound dataset."""
 
 from datakiln.mesh.run_options import CompareOptions
 from datakiln.mesh.stages.compare import compare_runs

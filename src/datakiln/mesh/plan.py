@@ -9,7 +9,7 @@ from datakiln.mesh.planning.run_stages import plan_runs
 from datakiln.mesh.settings import MeshSettings
 
 SETTINGS = MeshSettings
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def plan(dataset: Dataset[MeshSettings]) -> list[Stage]:

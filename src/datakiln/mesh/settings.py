@@ -1,20 +1,27 @@
 """The settings of `kind: mesh`."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, field_validator
+from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, NonNegativeInt, PositiveInt, Tag, field_validator, model_validator
 
-from datakiln.core.settings import DatasetSettings, Name, UserPath
+from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
 from datakiln.mesh.format import can_name_a_field
 
 
 def _form_of(value: Any) -> str:
     """Choose a setting's form by what was typed, so that an error speaks of that form alone."""
-    return "mapping" if isinstance(value, dict) else "list"
+    return "mapping" if isinstance(value, dict | Settings) else "list"
 
 
-Export = Annotated[Literal["memmap", "gns"], BeforeValidator(lambda name: str(name).strip().lower())]
+def _as_list(value: Any) -> Any:
+    """Take a single value for a list of one."""
+    return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+_IN_ANY_CASE = BeforeValidator(lambda name: str(name).strip().lower())
+Export = Annotated[Literal["memmap", "gns"], _IN_ANY_CASE]
+Derived = Annotated[Literal["normal", "size", "distance"], _IN_ANY_CASE]
 Texts = Annotated[tuple[str, ...], Field(min_length=1)]
 Splits = Annotated[
     Annotated[tuple[Name, ...], Field(min_length=1), Tag("list")]
@@ -25,8 +32,47 @@ FieldChoice = Annotated[
     Annotated[Texts, Tag("list")] | Annotated[dict[str, str | Texts], Field(min_length=1), Tag("mapping")],
     Discriminator(_form_of),
 ]
+Exclusions = Annotated[
+    Annotated[tuple[str, ...], Tag("list")]
+    | Annotated[dict[Name, Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_as_list)]], Tag("mapping")],
+    Discriminator(_form_of),
+]
 NodeType = Annotated[int, Field(ge=0, lt=2**31)]
 CellTypeName = Literal["line", "triangle", "quadrilateral", "tetrahedron", "pyramid", "wedge", "hexahedron"]
+
+
+class TimeRange(Settings):
+    """The frames to keep, by the solver's time. Frames without times go by the numbers of their files, or their own."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    start: float | None = Field(default=None, alias="from", description="The earliest time to keep.")
+    to: float | None = Field(default=None, description="The latest time to keep.")
+    every: PositiveInt = Field(default=1, description="Keep one in so many of those frames, from the first on.")
+
+
+Times = Annotated[
+    Annotated[Literal["all", "last"], Tag("list")] | Annotated[TimeRange, Tag("mapping")], Discriminator(_form_of)
+]
+
+
+class ParameterSource(Settings):
+    """Where numbers that describe a whole run are found: in a `table` with a `key`, or in a `file` for each run."""
+
+    table: UserPath | None = Field(default=None, description="A CSV file with a row for each run.")
+    key: Texts | None = Field(
+        default=None, description="The table's column that names the run, or one column for each placeholder."
+    )
+    file: UserPath | None = Field(
+        default=None, description="A path with the placeholders of `source`: a CSV file of one row, or a JSON object."
+    )
+    columns: Texts | None = Field(default=None, description="The columns to keep; by default, all that hold numbers.")
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.table is None) == (self.file is None) or (self.table is None) != (self.key is None):
+            raise ValueError("write either `{table: params.csv, key: run}` or `{file: 'runs/{run}/params.json'}`")
+        return self
 
 
 class MeshSettings(DatasetSettings):
@@ -34,8 +80,9 @@ class MeshSettings(DatasetSettings):
 
     kind: Literal["mesh"]
     source: UserPath | Annotated[tuple[UserPath, ...], Field(min_length=1)] = Field(
-        description="A path, a glob or a list, of which each match is one run: a `.pvd`, `.xdmf`, `.vtkhdf`, `.case`, "
-        "`.foam`, `.npz` or `.h5` file, one VTK file, or a folder of numbered VTK files. Or a folder with `meta.json` "
+        description="A path, a pattern or a list, of which each match is one run: an OpenFOAM case, a VTK file or a "
+        "folder of numbered ones, a `.pvd`, a file of XDMF, VTKHDF, EnSight, Exodus, CGNS, Fluent, Tecplot, STL or "
+        "PLY, or an `.npz` or `.h5`. `{name}` matches part of a name, and names the run. Or a folder with `meta.json` "
         "(or GNS's `metadata.json`) and `<split>.tfrecord`; also `.tfrecords`, gzip, zlib, and shards such as "
         "`train.tfrecord-00000-of-00004`."
     )
@@ -47,7 +94,7 @@ class MeshSettings(DatasetSettings):
     fields: FieldChoice | None = Field(
         default=None,
         description="The fields to keep; by default, all. For runs also `{name: source field}` or "
-        "`{name: [components]}`.",
+        "`{name: [components]}`, where `U.z` is one component of a vector.",
     )
     dimensions: Literal[2, 3] = Field(
         default=3,
@@ -58,6 +105,37 @@ class MeshSettings(DatasetSettings):
         default=None,
         description="For runs. `{boundary name or pattern: number}` makes the field `node_type`. Other nodes are 0, "
         "and later entries win.",
+    )
+    times: Times | None = Field(
+        default=None,
+        description="For runs. `all`, `last`, or `{from: 0.5, to: 2, every: 10}`. By default a steady OpenFOAM case "
+        "is its last iteration, and any other run is all its frames.",
+    )
+    exclude: Exclusions = Field(
+        default=(), description="Globs of the runs to leave out. For TFRecords, `{split: [numbers of trajectories]}`."
+    )
+    location: Literal["nodes", "cells"] = Field(
+        default="nodes",
+        description="For runs. With `cells`, values on cells stay as solved, `mesh_pos` holds the cells' centres, "
+        "and edges join cells that share a face.",
+    )
+    regions: Texts | None = Field(
+        default=None, description="For runs. Names or patterns of the regions, blocks or boundaries to keep."
+    )
+    parameters: Annotated[tuple[ParameterSource, ...], BeforeValidator(_as_list)] = Field(
+        default=(), description="For runs. Tables or files of numbers that describe a whole run; one, or a list."
+    )
+    geometry: Texts | None = Field(
+        default=None,
+        description="For runs. What `distance` is measured to: a surface file, with the placeholders of `source`, "
+        "or names or patterns of boundaries.",
+    )
+    derived: tuple[Derived, ...] = Field(
+        default=(), description="For runs. Fields to work out from the mesh: `normal`, `size` and `distance`."
+    )
+    allow: Allowed[Literal["diverged_runs", "duplicate_runs", "mixed_time_steps"]] = Field(
+        default=(),
+        description="What you mean, though it would be refused: `diverged_runs`, `duplicate_runs`, `mixed_time_steps`.",
     )
     cell_type: CellTypeName | None = Field(
         default=None,
@@ -82,7 +160,7 @@ class MeshSettings(DatasetSettings):
         default=(), description="`memmap` for echowve/meshGraphNets_pytorch, and `gns` for geoelements/gns."
     )
 
-    @field_validator("splits", "fields", mode="before")
+    @field_validator("splits", "fields", "exclude", mode="before")
     @classmethod
     def _one_name_is_a_list(cls, value: Any) -> Any:
         is_name = isinstance(value, str | int | float) and not isinstance(value, bool)
@@ -98,7 +176,7 @@ class MeshSettings(DatasetSettings):
     @field_validator("splits")
     @classmethod
     def _shares_make_a_whole(cls, splits: Any) -> Any:
-        shares = [each for each in splits.values() if isinstance(each, float)] if isinstance(splits, dict) else []
+        shares = [rule for rule in splits.values() if isinstance(rule, float)] if isinstance(splits, dict) else []
         if shares and not (min(shares) > 0 and any(math.isclose(sum(shares), to, rel_tol=0.011) for to in (1, 100))):
             raise ValueError(
                 f"the shares must be above 0 and add up to 1, and they are {', '.join(map('{:g}'.format, shares))}. "

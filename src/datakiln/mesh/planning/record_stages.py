@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,10 +12,10 @@ from datakiln.core.settings import check_name
 from datakiln.core.shards import find_splits, in_order, split_of
 from datakiln.core.sources import Source, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
-from datakiln.mesh.format import METADATA_FILE, STORED_SPLIT
+from datakiln.mesh.format import METADATA_FILE, STORED_SPLIT, fits_memmap
 from datakiln.mesh.runs.finding import entry_of_folder
 from datakiln.mesh.settings import MeshSettings
-from datakiln.mesh.tfrecords.convert_options import RecordOptions
+from datakiln.mesh.tfrecords.convert_options import VITALS_FILE, CheckOptions, RecordOptions
 from datakiln.mesh.tfrecords.metadata import DeclaredField, RecordMetadata, metadata_file, read_metadata
 
 
@@ -31,7 +32,7 @@ def record_folder(source: Path | Sequence[Path]) -> Path | None:
 
 
 def plan_records(dataset: Dataset[MeshSettings], folder: Path) -> tuple[list[Stage], Callable[[Workload], Cost]]:
-    """Return one stage for each split, and the cost of a later stage that reads a split's file."""
+    """Return a stage for each split and one that checks them, and the cost of a later stage that reads a split's file."""
     settings = dataset.settings
     _check_settings(settings)
     if (meta_file := metadata_file(folder)) is None:
@@ -48,13 +49,25 @@ def plan_records(dataset: Dataset[MeshSettings], folder: Path) -> tuple[list[Sta
         tensorflow=settings.reader == "tensorflow",
         cell_type=settings.cell_type,
     )
+    excluded = settings.exclude if isinstance(settings.exclude, dict) else {}
+    if unknown := sorted(excluded.keys() - (found := find_splits(folder)).keys()):
+        raise DataError(f"`exclude` names the split `{unknown[0]}`, which is not there. {did_you_mean(unknown[0], found)}")
     stages: list[Stage] = []
     for split, files in _chosen_splits(dataset, folder).items():
         sources = tuple(Source(path, path.name) for path in (meta_file, *files))
-        publishes = {f"{split}.h5": STORED_SPLIT} | ({} if stages else {METADATA_FILE: METADATA_FILE})
+        publishes = {f"{split}.h5": STORED_SPLIT}
         cost = partial(_convert_cost, files[0], options)
-        stages.append(Stage("convert", options, split, sources, publishes=publishes, cost=cost, product="HDF5 file"))
-    return stages, partial(_reading_cost, stages[0].sources[1].path)
+        own = replace(options, excluded=tuple(sorted(set(excluded.get(split, ())))))
+        stages.append(Stage("convert", own, split, sources, publishes=publishes, cost=cost, product="HDF5 file"))
+    check = Stage(
+        "check",
+        CheckOptions(tuple((str(stage.split), stage.label) for stage in stages), metadata.text, settings.allow),
+        needs=tuple(stages),
+        reads={stage.label: (VITALS_FILE,) for stage in stages},
+        publishes={METADATA_FILE: METADATA_FILE},
+        product="check of the trajectories",
+    )
+    return [*stages, check], partial(_reading_cost, stages[0].sources[1].path)
 
 
 def _check_settings(settings: MeshSettings) -> None:
@@ -62,9 +75,11 @@ def _check_settings(settings: MeshSettings) -> None:
     for key in ("splits", "fields"):
         if isinstance(getattr(settings, key), dict):
             raise DataError(f"TFRecords come with their own {key}.\nMake `{key}` a list of those to keep.")
-    if settings.node_types or settings.dimensions != 3:
-        key = "node_types" if settings.node_types else "dimensions"
-        raise DataError(f"`{key}` is for a solver's runs, and TFRecords are converted as they are.\nRemove it.")
+    for key in ("node_types", "dimensions", "times", "location", "regions", "parameters", "geometry", "derived"):
+        if getattr(settings, key) != MeshSettings.model_fields[key].default:
+            raise DataError(f"`{key}` is for a solver's runs, and TFRecords are converted as they are.\nRemove it.")
+    if settings.exclude and not isinstance(settings.exclude, dict):
+        raise DataError("for TFRecords, `exclude` gives numbers of trajectories by split.\nWrite it as `{train: [3, 17]}`.")
     if settings.reader == "tensorflow" and not find_spec("tensorflow"):
         raise DataError("`reader: tensorflow` needs TensorFlow.\nInstall datakiln[tensorflow], or remove `reader`.")
 
@@ -101,16 +116,13 @@ def _kept_fields(metadata: RecordMetadata, asked: Sequence[str]) -> tuple[Declar
 
 def _check_exports(exports: Sequence[str], metadata: RecordMetadata, kept: Sequence[DeclaredField]) -> None:
     """Refuse an export whose fields the dataset will not have."""
-    kinds = {field.name: field.kind for field in kept}
-    planar = any(field.name == "velocity" and field.kind == "dynamic" and field.shape[2:] == (2,) for field in kept)
-    if "memmap" in exports and not (
-        planar and all(kinds.get(name) == "static" for name in ("mesh_pos", "node_type", "cells"))
-    ):
+    shapes = {field.name: (field.kind, field.shape) for field in kept}
+    if "memmap" in exports and not fits_memmap(shapes):
         raise DataError(
             "the `memmap` export needs a 2-D `velocity`, and static `mesh_pos`, `node_type` and `cells`.\n"
             "Remove it from `exports`, or keep those in `fields`."
         )
-    if "gns" in exports and not (metadata.particles and kinds.keys() >= {"position", "particle_type"}):
+    if "gns" in exports and not (metadata.particles and shapes.keys() >= {"position", "particle_type"}):
         raise DataError(
             "the `gns` export needs particles, with `position` and `particle_type`.\n"
             "Remove it from `exports`, or keep those in `fields`."

@@ -3,14 +3,14 @@
 import glob
 import json
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from itertools import accumulate
-from pathlib import Path
 
 import xxhash
 
 from datakiln.core.errors import DataError, warn
+from datakiln.core.findings import Findings
 from datakiln.core.wording import counted
 from datakiln.mesh.runs.finding import Run
 from datakiln.mesh.wording import first_few
@@ -26,13 +26,22 @@ def assign_splits(runs: Sequence[Run], rules: Mapping[str, SplitRule]) -> dict[s
     patterns = {name: rule for name, rule in rules.items() if not isinstance(rule, float)}
     globs = {name: (rule,) if isinstance(rule, str) else rule for name, rule in patterns.items()}
     splits: dict[str, list[Run]] = {name: [] for name in names}
-    left_out = []
+    left_out, findings = [], Findings()
+    contested: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for run in runs:
-        homes = [name for name in globs if any(_matches(run, pattern) for pattern in globs[name])]
-        for name in homes or ([_split_by_share(run, shares)] if shares else []):
-            splits[name].append(run)
+        homes = [name for name in globs if any(map(run.matches, globs[name]))]
+        if len(homes) > 1:
+            contested[tuple(homes)].append(run.name)
         if not homes and not shares:
             left_out.append(run.name)
+        for name in homes or ([_split_by_share(run, shares)] if shares else []):
+            splits[name].append(run)
+    for rivals, run_names in contested.items():
+        findings.add(
+            f"the globs of `{'` and `'.join(rivals)}` in `splits` match the same runs: {first_few(run_names, 100)}.\n"
+            f"Narrow them, or give `{rivals[0]}` a share, as in `{rivals[0]}: 1`, which takes the runs that no glob does."
+        )
+    findings.refuse()
     for name, members in splits.items():
         if not members:
             raise _empty_split(name, rules[name], names, runs)
@@ -43,18 +52,10 @@ def assign_splits(runs: Sequence[Run], rules: Mapping[str, SplitRule]) -> dict[s
 
 
 def _split_by_share(run: Run, shares: Mapping[str, float]) -> str:
-    """Choose a run's split by a hash of its name, so that it stays where it is when other runs come or go."""
-    place = xxhash.xxh3_64_intdigest(run.lasting_name.encode(errors="surrogateescape")) / 2**64 * sum(shares.values())
+    """Choose a run's split by a hash of its design, so that it stays where it is when other runs come or go."""
+    place = xxhash.xxh3_64_intdigest(run.design.encode(errors="surrogateescape")) / 2**64 * sum(shares.values())
     bounds = list(accumulate(shares.values()))[:-1]
     return list(shares)[bisect_right(bounds, place)]
-
-
-def _matches(run: Run, pattern: str) -> bool:
-    """Say whether a glob fits the run's name, its path as `source` spells it, or a folder in either."""
-    pattern = str(Path(pattern).expanduser())
-    spellings = (Path(run.name), run.location)
-    places = [str(place) for path in spellings for place in (path, *path.parents[:-1])]
-    return any(place == pattern or fnmatchcase(place, pattern) for place in places)
 
 
 def _empty_split(name: str, rule: SplitRule, names: Sequence[str], runs: Sequence[Run]) -> DataError:

@@ -1,1 +1,1 @@
-"""A solver's own output, in which each run is one trajectory."""
+"""Finds a solver's runs, and makes each into the frames of a trajectory."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.cell_types import LINEAR_CELLS, POLYGON
-from datakiln.mesh.solvers.parts import BlockCells
+from datakiln.mesh.solvers.mesh_cells import MeshCells
 
 # Nodes lie in one plane if their z differs by no more than this share of the mesh's width, or of a layer's thickness.
 FLAT_SHARE = 1e-6
@@ -21,10 +21,10 @@ def is_flat(points: NDArray[Any]) -> bool:
     z = points[:, 2]
     spread = z.max() - z.min()
     size = max(np.ptp(points[:, :2], axis=0).max(), np.abs(z).max())
-    return not spread > FLAT_SHARE * size  # Positions that are NaN pass, and are warned of as a run that diverged.
+    return not spread > FLAT_SHARE * size  # Positions that are NaN pass, and are refused as a run that diverged.
 
 
-def lower_nodes(points: NDArray[Any], cells: BlockCells) -> NDArray[np.bool_] | None:
+def lower_nodes(points: NDArray[Any], cells: MeshCells) -> NDArray[np.bool_] | None:
     """Return a (nodes,) mask of the lower face, or None unless the mesh is one layer between two planes of z."""
     if cells.dimension < 3 or points.shape[1] < 3:
         return None
@@ -36,7 +36,7 @@ def lower_nodes(points: NDArray[Any], cells: BlockCells) -> NDArray[np.bool_] | 
     return np.asarray(lower) if (lower ^ upper).all() and (below == above).all() and below.min() >= 3 else None
 
 
-def lower_faces(points: NDArray[Any], cells: BlockCells, lower: NDArray[np.bool_]) -> BlockCells:
+def lower_faces(points: NDArray[Any], cells: MeshCells, lower: NDArray[np.bool_]) -> MeshCells:
     """Return the lower face of each volume, counterclockwise, with its corners numbered among the `lower` nodes."""
     corners = cells.corners[cells.dimensions == 3]
     kept = lower[corners] & (corners >= 0)
@@ -49,7 +49,7 @@ def lower_faces(points: NDArray[Any], cells: BlockCells, lower: NDArray[np.bool_
     renumbered = np.where(kept, (np.cumsum(lower) - 1)[corners], -1)
     by_count = [LINEAR_CELLS["triangle"].number, LINEAR_CELLS["quadrilateral"].number]
     types = np.select([counts == 3, counts == 4], by_count, POLYGON).astype(np.uint8)
-    return BlockCells(np.take_along_axis(renumbered, order, axis=1).astype(np.int32), types, np.full_like(types, 2))
+    return MeshCells(np.take_along_axis(renumbered, order, axis=1).astype(np.int32), types, np.full_like(types, 2))
 
 
 def not_flat(points: NDArray[Any]) -> DataError:

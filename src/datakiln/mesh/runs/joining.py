@@ -1,193 +1,193 @@
-"""Joins the blocks of a frame into one mesh, and carries the blocks' values over to that mesh's nodes."""
+"""Joins the parts of a frame into one mesh, and carries the parts' values over to that mesh's nodes or cells."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from fnmatch import fnmatchcase
-from functools import cached_property, partial
-from glob import has_magic
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.core.errors import DataError, did_you_mean
-from datakiln.mesh.runs.flattening import is_flat, lower_faces, lower_nodes, not_flat
-from datakiln.mesh.solvers.parts import Block, BlockCells, SourceField, widened
+from datakiln.core.errors import DataError
+from datakiln.mesh.format import Location
+from datakiln.mesh.runs.adjacency import facet_hashes, node_hashes, ring_hashes
+from datakiln.mesh.runs.averaging import cells_to_nodes, nodes_to_cells, summed_at_nodes
+from datakiln.mesh.runs.flattening import lower_faces, lower_nodes
+from datakiln.mesh.runs.seams import Seams, joined_points
+from datakiln.mesh.solvers.mesh_cells import MeshCells, closed_rings, digest_of, joined_cells
+from datakiln.mesh.solvers.parts import MeshPart, Place, SourceField
 
 # A boundary's node is the mesh's nearest, which may be this share of the mesh's size away.
 BOUNDARY_TOLERANCE = 1e-5
-
-
-def body_of(blocks: Sequence[Block]) -> list[Block]:
-    """Return a frame's body: the blocks of the highest dimension, which make up the mesh. Others are boundaries.
-
-    Blocks with the same nodes and cells, as a solver writes that keeps each field apart, become one.
-    """
-    if not (filled := [block for block in blocks if len(block.points)]):
-        raise DataError("it holds no mesh.\nWrite or copy it again, or leave the run out.")
-    dimension = max(block.cells.dimension for block in filled)
-    body: list[Block] = []
-    for block in (each for each in filled if each.cells.dimension == dimension):
-        twin = next((index for index, other in enumerate(body) if _same_mesh(block, other)), None)
-        if twin is None:
-            body.append(block)
-            continue
-        earlier = body[twin].fields
-        repeated = {name: _agreed(name, earlier[name], each) for name, each in block.fields.items() if name in earlier}
-        body[twin] = replace(body[twin], fields=earlier | block.fields | repeated)
-    return body
+# So many nodes may lie at one place, as where bodies touch.
+MOST_AT_ONE_PLACE = 4
 
 
 class JoinedMesh:
-    """The blocks that `body_of` returns, as one mesh in which the nodes that they share are merged.
+    """The parts of a body as one mesh, merged along its `seams`. It serves for later frames until their cells change.
 
-    It serves for later frames too, until their cells change.
+    With `dimensions` 2, a mesh that is one cell thick becomes its lower face. The mesh before that is the full one.
     """
 
-    def __init__(self, body: Sequence[Block], dimensions: int) -> None:
-        self._block_cells, self._dimensions = [block.cells for block in body], dimensions
-        self._block_nodes = [len(block.points) for block in body]
-        self._rows: NDArray[np.intp] | slice = slice(None)
-        """For each merged node, its row among the nodes of all blocks."""
-        self._kept: NDArray[np.bool_] | slice = slice(None)
-        """Which merged nodes the result has: those of the lower face, if the mesh is one cell thick."""
-        points, cells = _joined_points(body), body[0].cells
-        if len(body) > 1:
-            self._rows, merged_index = _merge_equal(points)
-            cells = _joined_cells(body, merged_index)
-        self._points, self._full_cells = np.array(points[self._rows]), cells
-        self.cells = cells
-        if dimensions == 2 and (lower := lower_nodes(self._points, cells)) is not None:
-            self._kept, self.cells = lower, lower_faces(self._points, cells, lower)
+    def __init__(self, body: Sequence[MeshPart], seams: Seams, dimensions: int, location: Location) -> None:
+        self._part_cells, self._part_nodes = [part.cells for part in body], [len(part.points) for part in body]
+        self._location = location
+        self._rows, numbers = seams.merged() or (slice(None), None)
+        """For each node of the full mesh, its row among the nodes of all parts."""
+        self._numbers: list[NDArray[np.intp]] = []
+        """For each part, the full mesh's number for each of its nodes."""
+        self._full_cells = body[0].cells
+        if len(body) > 1 or numbers is not None:
+            numbers = np.arange(sum(self._part_nodes)) if numbers is None else numbers
+            self._numbers = np.split(numbers, np.cumsum(self._part_nodes)[:-1])
+            self._full_cells = joined_cells(self._part_cells, self._numbers)
+        self._placement = b""
+        self._boundary_nodes: dict[MeshCells, NDArray[np.intp] | None] = {}
+        self.move_to(body)
+        self.cells = self._full_cells
+        self._lower = lower_nodes(self._full_points, self.cells) if dimensions == 2 else None
+        """Which of the full mesh's nodes are kept, if it is one cell thick."""
+        if self._lower is not None:
+            self.cells = lower_faces(self._full_points, self.cells, self._lower)
+        self._full_shape = body[0].grid_shape if not self._numbers else None
+
+    @property
+    def points(self) -> NDArray[Any]:
+        """The (nodes, 2 or 3) positions in the latest frame."""
+        return self._kept(self._full_points, "nodes")
 
     @property
     def was_one_cell_thick(self) -> bool:
-        """Whether `dimensions: 2` made a single layer of volumes into its lower face."""
-        return not isinstance(self._kept, slice)
+        """Whether a single layer of volumes became its lower face."""
+        return self._lower is not None
 
-    def fits(self, body: Sequence[Block]) -> bool:
+    @property
+    def grid_shape(self) -> tuple[int, ...] | None:
+        """The shape that the rows of a structured mesh take, without the axes that have one row."""
+        if self._full_shape is None:
+            return None
+        shape = [size - (self._location == "cells") for size in self._full_shape]
+        if self._lower is not None and self._location == "nodes":
+            lower = self._lower.reshape(shape)
+            shape = [int(lower.sum(axis=axis).max()) for axis in range(len(shape))]
+        return tuple(size for size in shape if size > 1)
+
+    def fits(self, body: Sequence[MeshPart]) -> bool:
         """Say whether another frame has the same cells, though its nodes may have moved."""
-        same_nodes = [len(block.points) for block in body] == self._block_nodes
-        return same_nodes and all(block.cells is cells for block, cells in zip(body, self._block_cells, strict=True))
+        same_nodes = [len(part.points) for part in body] == self._part_nodes
+        return same_nodes and all(part.cells is cells for part, cells in zip(body, self._part_cells, strict=True))
 
-    def positions(self, body: Sequence[Block]) -> NDArray[Any]:
-        """Return a frame's (nodes, dimensions) positions."""
-        points = self.from_nodes(_joined_points(body))
-        if self._dimensions == 2 and not is_flat(points):
-            raise not_flat(points)
-        return points[:, : self._dimensions]
+    def move_to(self, body: Sequence[MeshPart]) -> bool:
+        """Take the positions of a frame that fits, and say whether they differ from the last."""
+        self._full_points = joined_points(body)[self._rows]
+        earlier, self._placement = self._placement, digest_of(self._full_points)
+        if earlier != self._placement:
+            vars(self).pop("_tree", None)
+        return earlier != self._placement
 
-    def from_nodes(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Turn values at the nodes of all blocks, end to end, into values at the mesh's nodes."""
-        return values[self._rows][self._kept]
+    def values(
+        self, values: NDArray[Any], place: Place, boundaries: Sequence[tuple[MeshPart, SourceField]] = ()
+    ) -> NDArray[Any]:
+        """Turn the values of all parts, end to end, into the mesh's. Those of `boundaries` win on their nodes."""
+        values = values[self._rows] if place == "nodes" else values
+        if self._location == "cells":
+            return self._kept(nodes_to_cells(values, self._full_cells.corners) if place == "nodes" else values, "cells")
+        if place == "cells":
+            values = cells_to_nodes(values, self._full_cells.corners, self._corner_counts)
+        if boundaries and values.dtype.kind == "f":
+            # The two sides of a thin model touch every node, and must not water down the walls' values.
+            cells = len(self._full_cells)
+            values = self._imposed(values, [pair for pair in boundaries if len(pair[0].cells) >= cells])
+            values = self._imposed(values, [pair for pair in boundaries if len(pair[0].cells) < cells])
+        return self._kept(values, "nodes")
 
-    def from_cells(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """Give each node the mean of (cells, ...) values over the cells that it is a corner of; 0 if there are none."""
-        cells, nodes, counts = self._incidence
-        columns = values.reshape(len(values), -1).T
-        sums = np.column_stack([np.bincount(nodes, column[cells], len(counts)) for column in columns])
-        return np.asarray(sums / np.maximum(counts, 1)[:, None]).reshape(-1, *values.shape[1:])[self._kept]
-
-    def boundary_nodes(self, block: Block) -> NDArray[np.intp]:
-        """Return the mesh's nodes that a named block touches.
+    def rows_on(self, part: MeshPart) -> NDArray[np.bool_] | None:
+        """Say which of the mesh's rows belong to a region or touch a boundary. None means that it lies elsewhere.
 
         The front and the back of a mesh that is one cell thick, which OpenFOAM calls `empty`, touch none.
         """
-        corners = block.cells.corners if len(block.cells.corners) else np.arange(len(block.points))[:, None]
-        used = np.unique(corners[corners >= 0]).astype(np.intp)
-        if not len(used):
-            return used
-        distances, nearest = self._tree.query(block.points[used])
-        if distances.max() > BOUNDARY_TOLERANCE * np.ptp(self._points, axis=0).max():
-            raise DataError(f"the nodes of `{block.name}` are not nodes of the mesh.\nLeave it out of `node_types`.")
-        if isinstance(self._kept, slice):
-            return np.asarray(nearest)
-        nodes = nearest[np.searchsorted(used, corners)]
-        lower, upper = self._kept[nodes] & (corners >= 0), ~self._kept[nodes] & (corners >= 0)
-        on_a_side = upper.any(axis=1, keepdims=True) | (block.cells.dimension < 2)
-        return np.asarray((np.cumsum(self._kept) - 1)[nodes[lower & on_a_side]])
+        marked = np.zeros(len(self._full_points if self._location == "nodes" else self._full_cells), bool)
+        if part.cells in self._part_cells:
+            index = self._part_cells.index(part.cells)
+            if self._location == "nodes":
+                marked[self._numbers[index] if self._numbers else slice(None)] = True
+            else:
+                marked[sum(map(len, self._part_cells[:index])) :][: len(part.cells)] = True
+        elif (nodes := self._nodes_of(part)) is None:
+            return None
+        elif len(nodes):
+            corners = closed_rings(part.cells.corners) if len(part.cells) else np.arange(len(nodes))[:, None]
+            counting = np.ones(len(corners), bool)
+            if self._lower is not None and part.cells.dimension == 2:
+                is_lower = self._lower[nodes[corners, 0]]
+                counting = is_lower.any(axis=1) & ~is_lower.all(axis=1)
+            touched = nodes[corners[counting]]
+            marked[touched if self._location == "nodes" else self._cells_beside(part, counting, touched)] = True
+        return self._kept(marked, self._location)
 
-    def node_types(self, blocks: Sequence[Block], rules: Sequence[tuple[str, int]]) -> NDArray[np.int32]:
-        """Return the (nodes, 1) types that `rules` give the nodes of the named blocks. Later rules win."""
-        types = np.zeros((len(self._points[self._kept]), 1), np.int32)
-        names = [block.name for block in blocks if block.name]
-        for pattern, number in rules:
-            chosen = blocks_named(pattern, blocks)
-            if not chosen and not (names and has_magic(pattern)):
-                named = did_you_mean(pattern, names) if len(set(names)) > 1 else ""
-                remedy = (
-                    f"{named} If only some runs have this boundary, write it as the pattern `{pattern}*`."
-                    if named
-                    else "It names no boundaries. If a field holds the types, map `node_type` in `fields`."
-                )
-                raise DataError(f"`node_types` names `{pattern}`, which the mesh lacks.\n{remedy}")
-            for block in chosen:
-                types[self.boundary_nodes(block)] = number
-        return types
+    def _kept(self, values: NDArray[Any], location: Location) -> NDArray[Any]:
+        """Return those of the full mesh's rows that remain in its lower face."""
+        if self._lower is None:
+            return values
+        return np.asarray(values[self._lower if location == "nodes" else self._full_cells.dimensions == 3])
+
+    def _imposed(self, values: NDArray[Any], boundaries: Sequence[tuple[MeshPart, SourceField]]) -> NDArray[Any]:
+        """Give each node on the boundaries the mean over their faces or nodes there, where those have a value."""
+        touched, given = [], []
+        for part, field in boundaries:
+            nodes, own = self._nodes_of(part), field.read()
+            corners = part.cells.corners if field.place == "cells" else np.arange(len(part.points))[:, None]
+            if nodes is not None and len(corners) and own.size == len(corners) * values[0].size:
+                own = own.reshape(len(corners), -1)
+                rows, columns = np.nonzero((corners >= 0) & np.isfinite(own).all(axis=1, keepdims=True))
+                touched.append(nodes[corners[rows, columns], 0])
+                given.append(own[rows])
+        if not sum(map(len, touched)):
+            return values
+        nodes, which, counts = np.unique(np.concatenate(touched), return_inverse=True, return_counts=True)
+        values = values.copy()
+        values[nodes] = cells_to_nodes(np.concatenate(given), which[:, None], counts).reshape(-1, *values.shape[1:])
+        return values
+
+    def _cells_beside(self, boundary: MeshPart, counting: NDArray[np.bool_], touched: NDArray[np.intp]) -> NDArray[Any]:
+        """Return the full mesh's cells that have one of a boundary's `counting` cells as a facet.
+
+        `touched` is the (cells, corners, `MOST_AT_ONE_PLACE`) nodes of those. A boundary of a lower dimension than
+        facets, such as a set of nodes, gives the cells that it touches.
+        """
+        is_touched = np.zeros(len(self._full_points) + 1, bool)  # The last stands for padding.
+        is_touched[touched] = True
+        touching = np.flatnonzero(is_touched[self._full_cells.corners].any(axis=1))
+        if boundary.cells.dimension < self._full_cells.dimension - 1 or not len(boundary.cells):
+            return touching
+        hashes = node_hashes(len(self._full_points))
+        hashes[touched] = hashes[touched.min(axis=2, keepdims=True)]
+        sums, owners = facet_hashes(self._full_cells, touching, hashes)
+        outlines = boundary.cells.outlines()[counting]
+        rings = closed_rings(np.where(outlines < 0, -1, touched[:, : outlines.shape[1], 0]))
+        return np.asarray(owners[np.isin(sums, ring_hashes(rings.T, hashes)[0])])
+
+    def _nodes_of(self, boundary: MeshPart) -> NDArray[np.intp] | None:
+        """Return the full mesh's (boundary's nodes, `MOST_AT_ONE_PLACE`) nodes there, or None if it lies elsewhere."""
+        if boundary.cells not in self._boundary_nodes:
+            nodes: NDArray[np.intp] | None = np.empty((0, MOST_AT_ONE_PLACE), np.intp)
+            if len(boundary.points):
+                distances, nearest = self._tree.query(boundary.points, MOST_AT_ONE_PLACE)
+                used = boundary.cells.corners[boundary.cells.corners >= 0] if len(boundary.cells) else slice(None)
+                is_on_the_mesh = distances[used, 0].max() <= BOUNDARY_TOLERANCE * (self._tree.maxes - self._tree.mins).max()
+                nodes = np.where(distances == distances[:, :1], nearest, nearest[:, :1]) if is_on_the_mesh else None
+            self._boundary_nodes[boundary.cells] = nodes
+        return self._boundary_nodes[boundary.cells]
 
     @cached_property
-    def _incidence(self) -> tuple[NDArray[np.intp], NDArray[np.int32], NDArray[np.intp]]:
-        """The cell and the node of each corner, and each node's number of corners."""
-        corners = self._full_cells.corners
-        nodes = corners[corners >= 0]
-        return np.nonzero(corners >= 0)[0], nodes, np.bincount(nodes, minlength=len(self._points))
+    def _corner_counts(self) -> NDArray[np.float64]:
+        """For each node of the full mesh, the number of cells that it is a corner of."""
+        return summed_at_nodes(np.ones(len(self._full_cells)), self._full_cells.corners, len(self._full_points))
 
     @cached_property
     def _tree(self) -> Any:
-        """A k-d tree of the merged nodes, in which a boundary's nodes are looked up."""
-        from scipy.spatial import KDTree  # It takes 0.4 s to import, and only `node_types` needs it.
+        """A k-d tree of the full mesh's nodes, in which a boundary's nodes are looked up."""
+        from scipy.spatial import KDTree  # It takes 0.4 s to import, and only boundaries need it.
 
-        if not np.isfinite(self._points).all():
-            raise DataError("some of its positions are NaN or infinite.\nLeave the run out, or simulate it again.")
-        return KDTree(self._points)
-
-
-def blocks_named(pattern: str, blocks: Sequence[Block]) -> list[Block]:
-    """Return the blocks that an entry of `node_types` stands for. A wildcard passes over one that is the whole mesh."""
-    dimension = max(block.cells.dimension for block in blocks)
-    regions = {block.name for block in blocks if block.cells.dimension == dimension}
-    matching = [block for block in blocks if fnmatchcase(block.name, pattern) and regions != {block.name}]
-    return [block for block in blocks if block.name and (block.name == pattern or block in matching)]
-
-
-def _same_mesh(first: Block, second: Block) -> bool:
-    return np.array_equal(first.points, second.points) and np.array_equal(first.cells.corners, second.cells.corners)
-
-
-def _agreed(name: str, first: SourceField, second: SourceField) -> SourceField:
-    """Return one field for two of the same name on the same mesh. Reading it is refused if they differ."""
-    return SourceField(second.place, partial(_read_if_equal, name, first, second))
-
-
-def _read_if_equal(name: str, first: SourceField, second: SourceField) -> NDArray[Any]:
-    if not np.array_equal(values := second.read(), first.read(), equal_nan=True):
-        raise DataError(
-            f"it has two different `{name}` for one time, as a restarted run leaves.\n"
-            "Remove the frames that were redone."
-        )
-    return values
-
-
-def _joined_points(body: Sequence[Block]) -> NDArray[Any]:
-    return body[0].points if len(body) == 1 else np.concatenate([block.points for block in body])
-
-
-def _merge_equal(points: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the first row of each distinct position, in order, and each row's place among those."""
-    _, first, which = np.unique(points, axis=0, return_index=True, return_inverse=True)
-    rows = np.sort(first)
-    return rows, np.searchsorted(rows, first)[which.ravel()]
-
-
-def _joined_cells(body: Sequence[Block], merged_index: NDArray[np.intp]) -> BlockCells:
-    """Join the blocks' cells. `merged_index` gives the merged node for each node of the blocks, end to end."""
-    width = max(block.cells.corners.shape[1] for block in body)
-    corners, edges, start = [], [], 0
-    for block in body:
-        renumbered = np.append(merged_index[start : start + len(block.points)], -1).astype(np.int32)  # -1 stays -1.
-        corners.append(renumbered[widened(block.cells.corners, width)])
-        edges.append(renumbered[block.cells.edge_pairs()])
-        start += len(block.points)
-    types = np.concatenate([block.cells.types for block in body])
-    dimensions = np.concatenate([block.cells.dimensions for block in body])
-    return BlockCells(np.concatenate(corners), types, dimensions, np.concatenate(edges))
+        if not np.isfinite(self._full_points).all():
+            raise DataError("some of its positions are NaN or infinite.\nName the run in `exclude`.")
+        return KDTree(self._full_points, balanced_tree=False)

@@ -1,1 +1,1 @@
-"""One reader for each family of file formats. Each yields the frames of a run as `SourceFrame`s."""
+"""Reads each solver's format as frames of parts, with no regard to what a dataset makes of them."""

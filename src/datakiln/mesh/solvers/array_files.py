@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError, prefixed
 from datakiln.core.wording import size_text
 from datakiln.mesh.cell_types import LINEAR_CELLS
-from datakiln.mesh.edges import check_corners, infer_cell_type
+from datakiln.mesh.edges import check_corners, settle_cell_type
 from datakiln.mesh.format import CELLS, MESH_POSITION, first_of
 from datakiln.mesh.hdf5_files import open_hdf5
-from datakiln.mesh.solvers.parts import Block, BlockCells, CellCache, SourceField, SourceFrame, padded_corners
+from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.solvers.mesh_cells import CellCache, MeshCells, padded_corners
+from datakiln.mesh.solvers.parts import MeshPart, Place, SourceField, SourceFrame
 
 TIME_NAMES = ("times", "time", "t")
 # An .npz is unpacked into memory, while an .h5 is read frame by frame.
@@ -28,7 +30,7 @@ MAX_NPZ_BYTES = 16e9
 class _Axes(NamedTuple):
     """What the first axes of an array run over."""
 
-    place: Literal["nodes", "cells", "run"]
+    place: Place
     has_time: bool
 
 
@@ -41,8 +43,9 @@ def holds_a_mesh(file: Path) -> bool:
         return False
 
 
-def read_array_file(file: Path, cell_type: str | None, wanted: Collection[str] | None) -> Iterator[SourceFrame]:
-    """Yield the frames of a run. Arrays that are not `wanted` are not looked at; None wants all."""
+def read_array_file(file: Path, options: DecodeOptions) -> Iterator[SourceFrame]:
+    """Yield the chosen frames of a run. Arrays that `fields` does not name are not looked at."""
+    wanted = options.wanted
     needed = None if wanted is None else {*wanted, MESH_POSITION, CELLS, *TIME_NAMES}
     with prefixed(file), _arrays_in(file, needed) as arrays:
         points, cells = _mesh_array(arrays, MESH_POSITION), _mesh_array(arrays, CELLS)
@@ -52,15 +55,16 @@ def read_array_file(file: Path, cell_type: str | None, wanted: Collection[str] |
             if name not in axes and array is not None:
                 axes[name] = _Axes("run", True) if name == time_name else _axes(name, array.shape, points, cells)
         cache = CellCache()
-        for step in range(_frame_count(arrays, axes)):
-            read = {name: partial(_frame_of, arrays[name], each.has_time, step) for name, each in axes.items()}
+        steps = range(_frame_count(arrays, axes))
+        times = [float(_frame_of(arrays[time_name], True, step)) if time_name else None for step in steps]
+        for step in options.frames.among(times):
+            read = {name: partial(_frame_of, arrays[name], axes[name].has_time, step) for name in axes}
             positions, corners = read.pop(MESH_POSITION)(), read.pop(CELLS)()
-            time = float(read.pop(time_name)()) if time_name else None
-            fields = {name: SourceField(axes[name].place, reader) for name, reader in read.items()}
+            fields = {name: SourceField(axes[name].place, reader) for name, reader in read.items() if name != time_name}
             # An array that is not wanted is listed all the same, so that an error can name it.
             fields |= {name: SourceField("run", partial(np.empty, 0)) for name in arrays if name not in axes}
-            made = cache.get(0, [corners], partial(_cells, corners, positions, cell_type))
-            yield SourceFrame(file, [Block("", positions, made, fields)], time)
+            made = cache.get(0, [corners], partial(_cells, corners, positions, options.cell_type))
+            yield SourceFrame(file, [MeshPart((), positions, made, fields)], times[step])
 
 
 @contextmanager
@@ -81,8 +85,8 @@ def _arrays_in(file: Path, wanted: Collection[str] | None) -> Iterator[dict[str,
 
 def _stored_names(content: Any, wanted: Collection[str] | None) -> list[str]:
     if not isinstance(content, h5py.File):
-        members = [each for each in content.zip.infolist() if wanted is None or each.filename[:-4] in wanted]
-        if sum(each.file_size for each in members) > MAX_NPZ_BYTES:
+        members = [member for member in content.zip.infolist() if wanted is None or member.filename[:-4] in wanted]
+        if sum(member.file_size for member in members) > MAX_NPZ_BYTES:
             raise DataError(f"its arrays take over {size_text(MAX_NPZ_BYTES)}.\nSave the run as an .h5 file.")
         return list(content)
     for name in content:
@@ -134,7 +138,7 @@ def _axes(name: str, shape: tuple[int, ...], points: Any, cells: Any) -> _Axes:
 
 def _frame_count(arrays: Mapping[str, Any], axes: Mapping[str, _Axes]) -> int:
     """Return the length that all time axes share. One of length 1 stands for every frame."""
-    lengths = {name: len(arrays[name]) for name, each in axes.items() if each.has_time and len(arrays[name]) != 1}
+    lengths = {name: len(arrays[name]) for name in axes if axes[name].has_time and len(arrays[name]) != 1}
     on_the_mesh = [name for name in lengths if axes[name].place != "run"]
     first = next(iter(on_the_mesh), None)
     frames = lengths[first] if first else 1
@@ -156,14 +160,14 @@ def _frame_of(array: Any, has_time: bool, step: int) -> NDArray[Any]:
         raise DataError("it is damaged.\nWrite or copy it again.") from None
 
 
-def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -> BlockCells:
+def _cells(corners: NDArray[Any], positions: NDArray[Any], stated: str | None) -> MeshCells:
     """Make the cells of (cells, corners) indices. `stated` is the setting `cell_type`, if it is set."""
     if (corners != np.round(corners)).any():
         raise DataError(f"`{CELLS}` holds fractions.\nSave each cell's corners as indices into `{MESH_POSITION}`.")
     corners = padded_corners(corners, np.full(len(corners), corners.shape[1]), len(positions))
-    if (name := stated or infer_cell_type(corners, positions)) is None:
+    if (name := stated or settle_cell_type(corners, positions)) is None:
         raise DataError(f"the type of cells with {corners.shape[1]} corners is unclear.\nSet `cell_type`.")
     check_corners(corners, name)
     cell_type = LINEAR_CELLS[name]
     types = np.full(len(corners), cell_type.number, np.uint8)
-    return BlockCells(corners, types, np.full_like(types, cell_type.dimension))
+    return MeshCells(corners, types, np.full_like(types, cell_type.dimension))

@@ -8,57 +8,62 @@ elsewhere the fields of some other grid.
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import Element
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.mesh.cell_types import LINEAR_CELLS
-from datakiln.mesh.solvers.parts import (
-    TYPES_WITH_KNOWN_EDGES,
-    Block,
-    BlockCells,
-    CellCache,
-    SourceField,
-    SourceFrame,
-    padded_corners,
-)
+from datakiln.mesh.format import Location
+from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.solvers.mesh_cells import TYPES_WITH_KNOWN_EDGES, CellCache, MeshCells, padded_corners, types_among
+from datakiln.mesh.solvers.parts import MeshPart, SourceField, SourceFrame, fields_by_name
 from datakiln.mesh.solvers.run_files import MAX_NESTING, parse_time
-from datakiln.mesh.solvers.xdmf_document import SAVE_AS_PVD, XdmfDocument
+from datakiln.mesh.solvers.xdmf_document import SAVE_AS_PVD, Element, XdmfDocument
 from datakiln.mesh.xdmf_types import XDMF_CELL_TYPES, XdmfCellType
 
 _SHORT_NAMES = {"tri": "triangle", "quad": "quadrilateral", "tet": "tetrahedron", "hex": "hexahedron"}
-_BY_NAME = {each.name.lower(): each for each in XDMF_CELL_TYPES}
-_BY_CODE = {each.code: each for each in XDMF_CELL_TYPES}
+_BY_NAME = {cell_type.name.lower(): cell_type for cell_type in XDMF_CELL_TYPES}
+_BY_CODE = {cell_type.code: cell_type for cell_type in XDMF_CELL_TYPES}
 
 
 class _Step(float):
     """A frame's place in a temporal collection that gives it no time."""
 
 
-def read_xdmf(file: Path) -> Iterator[SourceFrame]:
-    """Yield the frames in the order of their times. Grids that have the same time make one frame."""
+class _UniformGrid(NamedTuple):
+    """A grid that has a mesh."""
+
+    element: Element
+    time: float | None
+    repeated_in: Path | None
+    """The file, if its temporal collection has had a grid of this time and name before."""
+
+
+def read_xdmf(file: Path, options: DecodeOptions) -> Iterator[SourceFrame]:
+    """Yield the chosen frames in the order of their times. Grids that have the same time make one frame."""
     with prefixed(file), _failing_if_malformed(), XdmfDocument(file) as document:
-        grids: dict[float | None, list[Element]] = defaultdict(list)
+        grids: dict[float | None, list[_UniformGrid]] = defaultdict(list)
         for domain in document.children(document.root, "Domain"):
-            for time, grid in _uniform_grids(document, file, domain, None, 0):
-                grids[time].append(grid)
+            for grid in _uniform_grids(document, file, domain, None, 0):
+                grids[grid.time].append(grid)
         if not grids:
             raise DataError("it holds no grid.\nWrite the run anew, or leave it out.")
-        cache = CellCache()
-        timeless = [_block(document, grid, cache, grid) for grid in grids.pop(None, [])]
+        part_of = partial(_part, document, CellCache(), options.location)
+        timeless = [part_of(grid, grid.element) for grid in grids.pop(None, [])]
         if not grids:
             yield SourceFrame(file, timeless)
-        for time in sorted(each for each in grids if each is not None):
-            blocks = [_block(document, grid, cache, number) for number, grid in enumerate(grids[time])]
+        times = sorted(time for time in grids if time is not None)
+        for time in (times[number] for number in options.frames.among(times)):
+            parts = [part_of(grid, number) for number, grid in enumerate(grids[time])]
             # A timeless grid may hold lasting fields or a boundary. Otherwise it is there only to be included.
-            dimension = max(block.cells.dimension for block in blocks)
-            blocks += [block for block in timeless if block.fields or block.cells.dimension < dimension]
-            yield SourceFrame(file, blocks, None if isinstance(time, _Step) else time)
+            dimension = max(part.cells.dimension for part in parts)
+            parts += [part for part in timeless if part.fields or part.cells.dimension < dimension]
+            yield SourceFrame(file, parts, None if isinstance(time, _Step) else time)
 
 
 @contextmanager
@@ -74,20 +79,23 @@ def _failing_if_malformed() -> Iterator[None]:
 
 def _uniform_grids(
     document: XdmfDocument, file: Path, parent: Element, time: float | None, depth: int
-) -> Iterator[tuple[float | None, Element]]:
-    """Yield each grid below `parent` that has a mesh, after its time, which may be that of a collection above it."""
+) -> Iterator[_UniformGrid]:
+    """Yield each grid below `parent` that has a mesh. Its time may be that of a collection above it."""
     if depth > MAX_NESTING:
         raise DataError(f"its grids are nested over {MAX_NESTING} deep.\nDoes one include itself?")
     grids = document.children(parent, "Grid")
-    listed = _listed_times(document, parent, len(grids))
+    listed, seen = _listed_times(document, parent, len(grids)), set()
     for number, grid in enumerate(grids):
-        stated = [each.attrib["Value"] for each in document.children(grid, "Time") if "Value" in each.attrib]
+        stated = [element.get("Value") for element in document.children(grid, "Time") if "Value" in element.attrib]
         inherited = listed[number] if listed else time
         own = parse_time(file, stated[0]) if stated else inherited
+        repeated_in = file if listed and (own, grid.get("Name")) in seen else None
+        seen.add((own, grid.get("Name")))
         if grid.get("GridType", "Uniform").lower() == "uniform":
-            yield own, grid
+            yield _UniformGrid(grid, own, repeated_in)
         else:
-            yield from _uniform_grids(document, file, grid, own, depth + 1)
+            for inner in _uniform_grids(document, file, grid, own, depth + 1):
+                yield inner._replace(repeated_in=inner.repeated_in or repeated_in)
 
 
 def _listed_times(document: XdmfDocument, collection: Element, count: int) -> list[float]:
@@ -105,8 +113,9 @@ def _listed_times(document: XdmfDocument, collection: Element, count: int) -> li
     return [_Step(number) for number in range(count)]
 
 
-def _block(document: XdmfDocument, grid: Element, cache: CellCache, key: Any) -> Block:
-    """Make the block of a uniform grid. Its cells come from the `cache`, under `key`, if they are unchanged."""
+def _part(document: XdmfDocument, cache: CellCache, location: Location, found: _UniformGrid, key: Any) -> MeshPart:
+    """Make the part of a uniform grid. Its cells come from the `cache`, under `key`, if they are unchanged."""
+    grid = found.element
     topologies, geometries = document.children(grid, "Topology"), document.children(grid, "Geometry")
     if not topologies or not geometries:
         raise DataError(f"its grid `{grid.get('Name', '')}` lacks a topology or a geometry.\nWrite the run anew.")
@@ -122,8 +131,10 @@ def _block(document: XdmfDocument, grid: Element, cache: CellCache, key: Any) ->
     cells = cache.get(
         key, [np.array([name, len(points)]), indices], partial(_cells, topology, cell_type, indices, points)
     )
-    fields = {each.get("Name", ""): _field(document, each) for each in document.children(grid, "Attribute")}
-    return Block(grid.get("Name", ""), points, cells, fields)
+    attributes = document.children(grid, "Attribute")
+    fields = [(attribute.get("Name", ""), _field(document, attribute, len(points), len(cells))) for attribute in attributes]
+    path = (grid.get("Name", ""),)
+    return MeshPart(path, points, cells, fields_by_name(fields, location), repeated_in=found.repeated_in)
 
 
 def _points(document: XdmfDocument, geometry: Element) -> NDArray[Any]:
@@ -137,7 +148,7 @@ def _points(document: XdmfDocument, geometry: Element) -> NDArray[Any]:
     raise DataError(f"it has a geometry of type {layout}, which datakiln does not read.\n{SAVE_AS_PVD}")
 
 
-def _field(document: XdmfDocument, attribute: Element) -> SourceField:
+def _field(document: XdmfDocument, attribute: Element, nodes: int, cells: int) -> SourceField:
     """Return the field of an `Attribute` element. One that cannot be read is refused only if it is wanted."""
     center = attribute.get("Center", "Node").lower()
 
@@ -148,7 +159,10 @@ def _field(document: XdmfDocument, attribute: Element) -> SourceField:
                 "Write it as values at the nodes, or leave it out with `fields`."
             )
         with _failing_if_malformed():
-            return document.array(document.children(attribute, "DataItem")[0])
+            values = document.array(document.children(attribute, "DataItem")[0])
+        # A slice of a time series may keep its axis of time.
+        rows = nodes if center == "node" else cells
+        return np.asarray(values[0]) if values.shape[:2] == (1, rows) and rows > 1 else values
 
     if center == "grid":
         return SourceField("run", read)
@@ -157,7 +171,7 @@ def _field(document: XdmfDocument, attribute: Element) -> SourceField:
 
 def _cells(
     topology: Element, cell_type: XdmfCellType | None, indices: NDArray[Any], points: NDArray[Any]
-) -> BlockCells:
+) -> MeshCells:
     """Make the cells of a topology. `cell_type` is None for a mixed one."""
     if cell_type:
         stated = topology.get("NodesPerElement", indices.shape[1] if indices.ndim > 1 else 1 + cell_type.dimension)
@@ -170,11 +184,12 @@ def _cells(
     types = np.array([_BY_CODE[code].vtk_number for code in distinct.tolist()], np.uint8)[which]
     dimensions = np.array([_BY_CODE[code].dimension for code in distinct.tolist()], np.uint8)[which]
     types[(dimensions == 1) & (counts == 2)] = LINEAR_CELLS["line"].number
-    if TYPES_WITH_KNOWN_EDGES.issuperset(np.unique(types).tolist()):
-        return BlockCells(corners, types, dimensions)
-    from datakiln.mesh.solvers.vtk_datasets import edges_by_vtk  # Linear cells do without VTK's import.
+    cells = MeshCells(corners, types, dimensions)
+    if TYPES_WITH_KNOWN_EDGES.issuperset(types_among(types)):
+        return cells
+    from datakiln.mesh.solvers.vtk_datasets import extract_edges, vtk_grid  # Linear cells do without VTK's import.
 
-    return BlockCells(corners, types, dimensions, edges_by_vtk(corners, types, len(points)))
+    return replace(cells, extracted_edges=extract_edges(vtk_grid(np.zeros((len(points), 3)), cells)))
 
 
 def _split_mixed(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

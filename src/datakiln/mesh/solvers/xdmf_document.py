@@ -6,25 +6,24 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
 
 import h5py
 import numpy as np
+from lxml import etree
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.mesh.hdf5_files import open_hdf5
 from datakiln.mesh.solvers.run_files import MAX_NESTING, parse_xml, referenced
 
+Element = Any
+"""One of lxml's elements."""
+
 SAVE_AS_PVD = "Open the file in ParaView, and save all its time steps as a .pvd."
 MOST_OPEN_FILES = 16
 
 _NUMBER_KINDS = {"float": "f", "int": "i", "uint": "u", "char": "i", "uchar": "u"}
 _BYTE_ORDERS = {"big": ">", "little": "<"}
-# One step of an XPath, such as `//Grid[@Name="mesh"][1]`, and the conditions that a step may have.
-_STEP = re.compile(r"(//?)([\w*]+)((?:\[[^\]]*\])*)")
-_HAS_ATTRIBUTE = re.compile(r"""@(\w+)\s*=\s*["'](.*)["']""")
-_HAS_TAG = re.compile(r"self::(\w+)")
 
 
 class XdmfDocument(ExitStack):
@@ -40,18 +39,14 @@ class XdmfDocument(ExitStack):
 
     def children(self, element: Element, tag: str) -> list[Element]:
         """Return the children with a tag, after following includes and references."""
-        return [each for child in element for each in self._resolved(child, 0) if each.tag == tag]
+        return [found for child in element for found in self._resolved(child, 0) if found.tag == tag]
 
     def array(self, item: Element) -> NDArray[Any]:
         """Return the values of a `DataItem`, in the shape that it declares."""
         shape = tuple(map(int, item.get("Dimensions", "-1").split()))
         item_type, text = (item.get("ItemType") or item.get("Type", "Uniform")).lower(), (item.text or "").strip()
         if item_type == "hyperslab":
-            selection, whole = self.children(item, "DataItem")
-            bounds = self._stored(selection)[...].astype(np.int64).reshape(3, -1).T
-            values = self._stored(whole)[
-                tuple(slice(start, start + step * count, step) for start, step, count in bounds)
-            ]
+            values = self._hyperslab(*self.children(item, "DataItem"))
         elif item_type == "uniform":
             values = self._stored(item)
         else:
@@ -62,6 +57,13 @@ class XdmfDocument(ExitStack):
                 f"values, and its `Dimensions` are {shape}.\nWrite the run anew."
             )
         return np.asarray(values[...]).reshape(values.shape if shape == (-1,) else shape)
+
+    def _hyperslab(self, selection: Element, whole: Element) -> Any:
+        """Return the values that (3, axes) starts, steps and counts choose from an array."""
+        bounds, stored = self._stored(selection)[...].astype(np.int64).reshape(3, -1).T.tolist(), self._stored(whole)
+        while len(bounds) > stored.ndim and bounds[-1] == [0, 1, 1]:  # PETSc declares an axis that a scalar lacks.
+            bounds.pop()
+        return stored[tuple(slice(start, start + step * count, step) for start, step, count in bounds)]
 
     def _stored(self, item: Element) -> Any:
         """Return the array behind a plain `DataItem`; from HDF5, still unread."""
@@ -120,28 +122,10 @@ class XdmfDocument(ExitStack):
             yield from self._resolved(target, depth + 1)
 
 
-def _select(root: Element, path: str) -> list[Element]:
-    """Evaluate the XPath that XDMF's writers use. ElementTree's own lacks `self::`, and counts positions otherwise."""
-    if _STEP.sub("", path):
-        raise DataError(f"its reference {path} is more than datakiln follows.\n{SAVE_AS_PVD}")
-    document = Element("document")
-    document.append(root)
-    found = [document]
-    for slashes, tag, conditions in _STEP.findall(path):
-        parents = [each for top in found for each in top.iter()] if slashes == "//" else found
-        found = []
-        for parent in parents:
-            children = [child for child in parent if tag in ("*", child.tag)]
-            for condition in re.findall(r"\[([^\]]*)\]", conditions):
-                children = _passing(children, condition.strip())
-            found += children
-    return found
-
-
-def _passing(elements: list[Element], condition: str) -> list[Element]:
-    """Return the elements that meet one condition of an XPath: a position, an attribute's value, or some tags."""
-    if condition.isdigit():
-        return elements[int(condition) - 1 : int(condition)]
-    if match := _HAS_ATTRIBUTE.fullmatch(condition):
-        return [each for each in elements if each.get(match[1]) == match[2]]
-    return [each for each in elements if each.tag in _HAS_TAG.findall(condition)]
+def _select(root: Any, path: str) -> list[Any]:
+    """Return the elements that an XPath finds in a document."""
+    try:
+        found = root.getroottree().xpath(path)
+    except etree.XPathError:
+        raise DataError(f"its reference {path} is no XPath.\nCorrect it, or write the run anew.") from None
+    return list(filter(etree.iselement, found)) if isinstance(found, list) else []

@@ -5,6 +5,7 @@ A field is stored again only in the frames in which it changes, so a mesh that e
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from datakiln.mesh.run_options import DecodeOptions
+from datakiln.mesh.stages.health import Vitals
 
 
 class ArrayPlace(NamedTuple):
@@ -29,15 +31,13 @@ class ArrayPlace(NamedTuple):
 class FieldSummary:
     """One field of one run."""
 
-    dtype: str
+    dtypes: list[str]
     shape: list[int]
     """The shape of its largest frame."""
     changes: bool
     """Whether any frame differs from the one before."""
     changes_rows: bool
     """Whether its frames differ in their number of rows."""
-    typical_size: float | None
-    """For floats, the median over the frames of the largest magnitude in each."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,15 @@ class RunSummary:
     """The file of its first frame, relative to the run's folder."""
     frames: int
     fields: dict[str, FieldSummary]
+    field_data: list[str]
+    """The names of the numbers in VTK's field data. Those that every frame has are among `fields` too."""
+    constants: dict[str, list[float]]
+    """The values of those that never change."""
     plain_cell_type: str | None
-    """The one type of all its cells, if every reader can tell that from their corners."""
+    """The one type of all its cells, if their number of corners tells it."""
     boundaries: list[str]
     """The entries of `node_types` that name a part of it."""
-    time_step: float | None
-    """Its usual step, in the solver's unit of time. None if it has no times, or only one."""
-    digest: str
-    """A hash of all its values, by which a run that lies in two splits is found."""
-    problems: dict[str, str]
-    """Warnings about the run by itself, by their kind."""
+    vitals: Vitals
 
 
 @dataclass(frozen=True)
@@ -67,24 +66,28 @@ class DecodedRun:
 
     summary: RunSummary
     times: list[float] | None
+    grid_shape: Sequence[int] | None
     arrays: dict[str, list[ArrayPlace]]
 
     def write(self, path: Path) -> None:
-        content = {"summary": asdict(self.summary), "times": self.times, "arrays": self.arrays}
-        path.write_text(json.dumps(content), encoding="ascii")
+        """Write the description as JSON."""
+        path.write_text(json.dumps(vars(self) | {"summary": asdict(self.summary)}), encoding="ascii")
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read what `write` wrote."""
         content = json.loads(path.read_bytes())
-        fields = {name: FieldSummary(**each) for name, each in content["summary"]["fields"].items()}
-        arrays = {name: [ArrayPlace(*each) for each in stored] for name, stored in content["arrays"].items()}
-        return cls(RunSummary(**content["summary"] | {"fields": fields}), content["times"], arrays)
+        summary = content["summary"]
+        summary["fields"] = {name: FieldSummary(**field) for name, field in summary["fields"].items()}
+        summary["vitals"] = Vitals(**summary["vitals"])
+        arrays = {name: [ArrayPlace(*place) for place in places] for name, places in content["arrays"].items()}
+        return cls(RunSummary(**summary), content["times"], content["grid_shape"], arrays)
 
     def by_frame(self, name: str) -> list[ArrayPlace]:
         """Return where a field lies in each frame."""
-        stored = self.arrays[name]
-        ends = [*(each.first_frame for each in stored[1:]), self.summary.frames]
-        return [each for each, end in zip(stored, ends, strict=True) for _ in range(each.first_frame, end)]
+        places = self.arrays[name]
+        ends = [*(place.first_frame for place in places[1:]), self.summary.frames]
+        return [place for place, end in zip(places, ends, strict=True) for _ in range(place.first_frame, end)]
 
 
 def decoded_files(run_name: str, options: DecodeOptions) -> tuple[str, str]:
@@ -96,10 +99,3 @@ def decoded_files(run_name: str, options: DecodeOptions) -> tuple[str, str]:
 def descriptions_in(folder: Path) -> list[Path]:
     """Return the `.json` file of each run in the folder of a stage that decoded some."""
     return sorted(folder.glob("[!.]*.json"))
-
-
-def read_array(file: Any, stored: ArrayPlace) -> NDArray[Any]:
-    """Read one frame of one field from an open `.bin` file."""
-    file.seek(stored.offset)
-    content = file.read(math.prod(stored.shape) * np.dtype(stored.dtype).itemsize)
-    return np.frombuffer(content, stored.dtype).reshape(stored.shape)

@@ -50,15 +50,11 @@ def compress(array: NDArray[Any], rows: int = 1) -> CompressedChunks:
     return CompressedChunks(rows, [isal_zlib.compress(piece) for piece in shuffled])
 
 
-def create_split_file(
-    path: Path, metadata: str, fields: Mapping[str, Mapping[str, Any]], cell_type: str | None
-) -> h5py.File:
+def create_split_file(path: Path, metadata: str, fields: Mapping[str, Mapping[str, Any]]) -> h5py.File:
     """Return a new file with its root attributes. `fields` gives each field's `kind` and declared `shape`."""
     file = _new_file(path)
     file.attrs[METADATA_ATTRIBUTE] = metadata
     file.attrs[FIELDS_ATTRIBUTE] = json.dumps(fields)
-    if cell_type:
-        file.attrs[CELL_TYPE_ATTRIBUTE] = cell_type
     return file
 
 
@@ -129,7 +125,7 @@ def _write_virtual(
 ) -> None:
     """Store a (1, ...) frame once, behind a virtual dataset that shows it `frames` times."""
     # With the hash in its name, a group that was copied into another file cannot pick up another mesh's array.
-    backing = f"_{name}_{xxhash.xxh3_64_hexdigest(frame.tobytes())}"
+    backing = f"_{name}_{xxhash.xxh3_64_hexdigest(np.ascontiguousarray(frame).data)}"
     write_array(group, backing, frame, chunks)
     group.attrs[backing_attribute(name)] = backing
     if frames <= MOST_DIRECT_MAPPINGS:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from datakiln.mesh.tfrecords.metadata import DeclaredField, RecordMetadata
 
+VITALS_FILE = "vitals.json"
+"""What converting a split hands to checking: each trajectory's `Vitals`, and where each type of cell was first seen."""
+
 
 @dataclass(frozen=True)
 class RecordOptions:
@@ -22,3 +25,16 @@ class RecordOptions:
     """Whether TensorFlow reads and parses the records."""
     cell_type: str | None
     """The type of the cells, if the settings name it."""
+    excluded: tuple[int, ...] = ()
+    """The records to leave out, numbered from 0 through all the split's files."""
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    """Which converted splits to check against each other."""
+
+    splits: tuple[tuple[str, str], ...]
+    """Each split, with the label of the stage that converted it."""
+    metadata: str
+    """The text of the `meta.json` to publish."""
+    allow: tuple[str, ...]

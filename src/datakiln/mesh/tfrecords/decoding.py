@@ -53,30 +53,29 @@ def decode(features: RecordFeatures, fields: Sequence[DeclaredField], frames: in
         field.name: _ragged(features, field, frames) if field.kind == "ragged" else _regular(features, field)
         for field in fields
     }
+    trajectory = DecodedRecord(frames, values)
     if CELLS in values:
         _check_index_size(values[CELLS].array)
-    _check_against_mesh(values)
-    return DecodedRecord(frames, values)
+    _check_against_mesh(trajectory)
+    if CELLS in values:
+        _check_indices(trajectory)
+    return trajectory
 
 
-def suspect_values(trajectory: DecodedRecord) -> Counter[tuple[str, str]]:
-    """Count the values that are kept but are likely to spoil training, by their field and what is wrong."""
-    found: Counter[tuple[str, str]] = Counter()
-    for name, each in trajectory.values.items():
-        if each.array.dtype.kind == "f":
-            found[name, "NaN or infinite"] = each.array.size - int(np.count_nonzero(np.isfinite(each.array)))
-    cells, position = trajectory.values.get(CELLS), first_of(POSITION_FIELDS, trajectory.values)
-    if cells and position and cells.array.size:
-        nodes = np.broadcast_to(trajectory.values[position].rows, trajectory.frames)
-        if cells.offsets is not None:
-            limits = np.repeat(nodes, cells.rows)
-        else:
-            limits = nodes if len(cells.array) == trajectory.frames else nodes.min(keepdims=True)
-        indices = cells.array.reshape(len(limits), -1)
-        found[CELLS, "outside the mesh's nodes"] = int(np.count_nonzero((indices < 0) | (indices >= limits[:, None])))
-    for each in _off_the_mesh(trajectory.values):
-        found[each.field.name, "in rows that are as many as neither the nodes nor the cells"] = each.array.size
-    return +found  # The plus drops counts of 0.
+def fields_on_the_mesh(trajectory: DecodedRecord) -> list[FieldValues]:
+    """Return the fields that have a row for each node or cell. Without positions, those are all that have rows."""
+    sizes = _mesh_sizes(trajectory.values)
+    tables = [values for values in trajectory.values.values() if values.offsets is not None or values.array.ndim > 2]
+    columns = [values for values in trajectory.values.values() if values.field.shape[1:] == (-1,)]
+    return [values for values in tables + columns if not sizes or any(np.all(values.rows == size) for size in sizes)]
+
+
+def fields_off_the_mesh(trajectory: DecodedRecord) -> list[FieldValues]:
+    """Return the fields whose number of rows is left free by the metadata, and is not that of the nodes or cells."""
+    sizes = _mesh_sizes(trajectory.values)
+    fields = trajectory.values.values()
+    free = [values for values in fields if values.offsets is not None or values.field.shape[1:2] == (-1,)]
+    return [values for values in free if sizes and not any(np.all(values.rows == size) for size in sizes)]
 
 
 def _regular(features: RecordFeatures, field: DeclaredField) -> FieldValues:
@@ -140,11 +139,23 @@ def _check_index_size(cells: NDArray[Any]) -> None:
         )
 
 
-def _off_the_mesh(values: dict[str, FieldValues]) -> list[FieldValues]:
-    """Return the fields whose number of rows is left free by the metadata, and is not that of the nodes or cells."""
-    sizes = _mesh_sizes(values)
-    free = [each for each in values.values() if each.offsets is not None or each.field.shape[1:2] == (-1,)]
-    return [each for each in free if sizes and not any(np.all(each.rows == size) for size in sizes)]
+def _check_indices(trajectory: DecodedRecord) -> None:
+    """Refuse cells that name a node which is not there. A cell of nothing but -1 is padding."""
+    cells, position = trajectory.values[CELLS], first_of(POSITION_FIELDS, trajectory.values)
+    if not position or not cells.array.size:
+        return
+    nodes = np.broadcast_to(trajectory.values[position].rows, trajectory.frames)
+    if cells.offsets is not None:
+        limits = np.repeat(nodes, cells.rows)
+    else:
+        limits = nodes if len(cells.array) == trajectory.frames else nodes.min(keepdims=True)
+    indices = cells.array.reshape(len(limits), -1, cells.array.shape[-1] if cells.array.ndim > 1 else 1)
+    is_outside = (indices < 0) | (indices >= limits[:, None, None])
+    if is_outside.any() and len(outside := indices[is_outside & (indices != -1).any(axis=2, keepdims=True)]):
+        raise DataError(
+            f"`{CELLS}` names the node {outside[0]}, and the mesh has nodes 0 to {nodes.max() - 1:,}.\n"
+            f"Count nodes from 0, name the trajectory in `exclude`, {_OR_LEAVE_OUT}"
+        )
 
 
 def _mesh_sizes(values: dict[str, FieldValues]) -> list[NDArray[np.int64] | int]:
@@ -155,19 +166,19 @@ def _mesh_sizes(values: dict[str, FieldValues]) -> list[NDArray[np.int64] | int]
     return [values[name].rows for name in (position, CELLS) if name in values]
 
 
-def _check_against_mesh(values: dict[str, FieldValues]) -> None:
+def _check_against_mesh(trajectory: DecodedRecord) -> None:
     """Refuse a field whose size betrays a mistake. One of any other size may lie on edges or a boundary."""
-    sizes = _mesh_sizes(values)
-    for each in _off_the_mesh(values):
+    sizes = _mesh_sizes(trajectory.values)
+    for values in fields_off_the_mesh(trajectory):
         mistaken = any(
-            np.all(each.rows == size * factor) or np.all(each.rows * factor == size)
+            np.all(values.rows == size * factor) or np.all(values.rows * factor == size)
             for size in sizes
             for factor in _MISTAKEN_FACTORS
         )
-        if mistaken or each.field.name in _OVER_THE_MESH:
+        if mistaken or values.field.name in _OVER_THE_MESH:
             raise DataError(
-                f"`{each.field.name}` is of the wrong size: its rows in a frame (up to {np.max(each.rows):,}) are not "
-                f"the nodes of `{first_of(POSITION_FIELDS, values)}` (up to {np.max(sizes[0]):,}).\n"
+                f"`{values.field.name}` is of the wrong size: its rows in a frame (up to {np.max(values.rows):,}) are not "
+                f"the nodes of `{first_of(POSITION_FIELDS, trajectory.values)}` (up to {np.max(sizes[0]):,}).\n"
                 f"Correct the shape and dtype of either in the metadata, {_OR_LEAVE_OUT}"
             )
 
