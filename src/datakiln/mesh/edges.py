@@ -41,7 +41,9 @@ def settle_cell_type(cells: NDArray[Any], positions: NDArray[Any]) -> str | None
     nodes = len(positions)
     diagonals = unique_pairs([cells[:, [0, 2, 1, 3]].reshape(-1, 2)], nodes)
     rings = unique_pairs([corner_pairs(cells, "quadrilateral")], nodes)
-    is_surface = len(rings) < 4 * len(cells) and len(unique_pairs([rings, diagonals], nodes)) == len(rings) + 2 * len(cells)
+    is_surface = len(rings) < 4 * len(cells) and len(unique_pairs([rings, diagonals], nodes)) == len(rings) + 2 * len(
+        cells
+    )
     return "quadrilateral" if is_surface else name
 
 
@@ -91,6 +93,11 @@ def both_ways(pairs: NDArray[Any]) -> NDArray[np.int64]:
     """Turn (pairs, 2) indices into (2, 2 x pairs) senders and receivers: first as given, then reversed."""
     first, second = pairs.T
     return np.concatenate([first, second, second, first], dtype=np.int64).reshape(2, -1)
+
+
+def two_way_edges(cells: NDArray[Any], cell_type: str, nodes: int) -> NDArray[np.int64]:
+    """Return the (2, edges) senders and receivers of a mesh: each pair once in order, and then each reversed."""
+    return both_ways(mesh_pairs(cells, cell_type, nodes))
 
 
 def edge_features(edges: NDArray[Any], positions: NDArray[Any], dtype: DTypeLike = np.float32) -> NDArray[Any]:

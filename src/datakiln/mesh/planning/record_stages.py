@@ -51,7 +51,9 @@ def plan_records(dataset: Dataset[MeshSettings], folder: Path) -> tuple[list[Sta
     )
     excluded = settings.exclude if isinstance(settings.exclude, dict) else {}
     if unknown := sorted(excluded.keys() - (found := find_splits(folder)).keys()):
-        raise DataError(f"`exclude` names the split `{unknown[0]}`, which is not there. {did_you_mean(unknown[0], found)}")
+        raise DataError(
+            f"`exclude` names the split `{unknown[0]}`, which is not there. {did_you_mean(unknown[0], found)}"
+        )
     stages: list[Stage] = []
     for split, files in _chosen_splits(dataset, folder).items():
         sources = tuple(Source(path, path.name) for path in (meta_file, *files))
@@ -79,7 +81,9 @@ def _check_settings(settings: MeshSettings) -> None:
         if getattr(settings, key) != MeshSettings.model_fields[key].default:
             raise DataError(f"`{key}` is for a solver's runs, and TFRecords are converted as they are.\nRemove it.")
     if settings.exclude and not isinstance(settings.exclude, dict):
-        raise DataError("for TFRecords, `exclude` gives numbers of trajectories by split.\nWrite it as `{train: [3, 17]}`.")
+        raise DataError(
+            "for TFRecords, `exclude` gives numbers of trajectories by split.\nWrite it as `{train: [3, 17]}`."
+        )
     if settings.reader == "tensorflow" and not find_spec("tensorflow"):
         raise DataError("`reader: tensorflow` needs TensorFlow.\nInstall datakiln[tensorflow], or remove `reader`.")
 

@@ -14,12 +14,20 @@ from datakiln.core.sources import Source, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, StagePart, Workload
 from datakiln.mesh.format import CORNER_POSITION, MESH_FIELDS, METADATA_FILE, NODE_TYPE, STORED_SPLIT
 from datakiln.mesh.planning.run_splits import SplitRule, assign_splits
-from datakiln.mesh.run_options import LAYOUT_FILE, AssembleOptions, CompareOptions, DecodeOptions
-from datakiln.mesh.runs.finding import Run, find_runs, run_at, require_simulations_extra
-from datakiln.mesh.settings import MeshSettings, ParameterSource, TimeRange
+from datakiln.mesh.run_options import (
+    LAYOUT_FILE,
+    AssembleOptions,
+    CompareOptions,
+    DecodeOptions,
+    FrameChoice,
+    ParameterFiles,
+    ParameterOptions,
+    parameters_of_split,
+)
+from datakiln.mesh.runs.finding import Run, find_runs, require_simulations_extra, run_at
 from datakiln.mesh.runs.placeholders import filled_in
+from datakiln.mesh.settings import MeshSettings, ParameterSource, TimeRange
 from datakiln.mesh.solvers.run_files import FORMATS
-from datakiln.mesh.run_options import FrameChoice, ParameterFiles, ParameterOptions, RunLabel, parameters_of_split
 
 # Starting a job and importing VTK take as long as reading a hundred small frames, so a job decodes a group of runs.
 GROUP_BYTES = 1e9
@@ -197,8 +205,7 @@ def _parameter_stages(runs: Sequence[Run], settings: Sequence[ParameterSource]) 
                 name = f"parameters/{number}/{file.name if entry.table else f'{run.name}/{file.name}'}"
                 places[file], sources[file] = len(sources), Source(file, name)
         entries.append(ParameterFiles(entry.key, entry.columns, tuple(places[file] for file in files)))
-    labels = tuple(RunLabel(run.name, run.placeholders, Path(run.matched).parts) for run in runs)
-    options = ParameterOptions(labels, tuple(entries))
+    options = ParameterOptions(tuple(run.label for run in runs), tuple(entries))
     return [Stage("parameters", options, sources=tuple(sources.values()), product="table of parameters")]
 
 
@@ -206,7 +213,13 @@ def _memory_to_decode(run: Run, largest_file: int) -> float:
     """Estimate the bytes that decoding holds: one frame, or for an .npz, the whole run."""
     if run.entry.suffix.lower() == ".npz":
         return 4 * largest_file
-    if run.format in ("arrays", "vtkhdf", "xdmf", "exodus", "cgns"):  # One file holds all frames, and a large one many of them.
+    if run.format in (
+        "arrays",
+        "vtkhdf",
+        "xdmf",
+        "exodus",
+        "cgns",
+    ):  # One file holds all frames, and a large one many of them.
         return min(FRAME_EXPANSION * largest_file, 2e9 + largest_file / 5)
     return FRAME_EXPANSION * largest_file
 

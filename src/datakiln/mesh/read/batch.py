@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, TYPE_FIELDS, first_of
+from datakiln.mesh.format import CELL_TYPES, CELLS, CORNER_POSITION, EDGES, POSITION_FIELDS, TYPE_FIELDS, first_of
 
 EDGE_INDICES = ("edge_index", "world_edge_index")
 TIME_PREFIXES = ("next_", "prev_")
@@ -39,9 +39,11 @@ def _collate_key(samples: Sequence[Mapping[str, Any]], key: str, on_nodes: str, 
     values, first = [sample[key] for sample in samples], samples[0]
     if key in EDGE_INDICES:
         return _join_indices(values, counts, axis=1, padded=False)
-    prefix = next((each for each in TIME_PREFIXES if key.startswith(each) and key.removeprefix(each) in first), "")
+    prefix = next((start for start in TIME_PREFIXES if key.startswith(start) and key.removeprefix(start) in first), "")
     field = key.removeprefix(prefix)
     holds_indices = field == CELLS or (field == EDGES and CELL_TYPES in first)
+    if field == CELLS and CORNER_POSITION in first:  # With `location: cells`, the rows are not what cells refer to.
+        on_nodes, counts = CORNER_POSITION, [len(sample[CORNER_POSITION]) for sample in samples]
     # On a remeshed trajectory another frame has other nodes, which its own cells count from.
     nodes = [sample.get(prefix + on_nodes, sample[on_nodes]) for sample in samples]
     if prefix and isinstance(first[key], list):
@@ -51,15 +53,15 @@ def _collate_key(samples: Sequence[Mapping[str, Any]], key: str, on_nodes: str, 
         return [_join_indices(frames, _counts_at(nodes, counts, step)) for step, frames in enumerate(steps)]
     axis = np.ndim(first[key]) - np.ndim(first[field])  # 1 where several frames are stacked, and otherwise 0
     if holds_indices:
-        return _join_indices(values, counts if axis else [len(each) for each in nodes], axis)
-    if _describes_whole_sample(samples, field, counts):
+        return _join_indices(values, counts if axis else [len(rows) for rows in nodes], axis)
+    if field != CELL_TYPES and _describes_whole_sample(samples, field, counts):
         return np.stack(values, axis)
     return np.concatenate(values, axis)
 
 
 def _counts_at(nodes: Sequence[Any], counts: list[int], step: int) -> list[int]:
     """Count each sample's nodes in one of several frames. Only a ragged field, which is a list, changes that."""
-    return [len(each[step]) for each in nodes] if isinstance(nodes[0], list) else counts
+    return [len(frames[step]) for frames in nodes] if isinstance(nodes[0], list) else counts
 
 
 def _describes_whole_sample(samples: Sequence[Mapping[str, Any]], field: str, counts: list[int]) -> bool:

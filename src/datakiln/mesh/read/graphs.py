@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.mesh.edges import edge_features, infer_cell_type, two_way_edges
 from datakiln.mesh.format import POSITION_FIELDS, WORLD_POSITION, first_of
-from datakiln.mesh.read.neighbours import particle_edges, world_edges
+from datakiln.mesh.read.neighbours import nearest_edges, particle_edges, world_edges
 from datakiln.mesh.read.split_file import SplitFile
 
 EdgeArrays = dict[str, NDArray[Any]]
@@ -38,9 +38,12 @@ def resolve_radius(radius: float | bool | None, file: SplitFile) -> float | None
 class GraphBuilder:
     """Works out the edges of one split's samples, from their cells and, given a radius, from their positions."""
 
-    def __init__(self, file: SplitFile, radius: float | None) -> None:
-        self._cells = file.graph_field if file.graph_field in file.kinds else None
-        self._cell_type, self._radius = file.graph_cell_type, radius
+    def __init__(self, file: SplitFile, radius: float | None, neighbours: int | None, *, has_cells: bool) -> None:
+        """`neighbours` take the place of the mesh's edges. Without `has_cells`, samples are clouds of points."""
+        if neighbours and not first_of(POSITION_FIELDS, file.kinds):
+            raise DataError(f"`neighbours` needs positions, and the dataset has none of {', '.join(POSITION_FIELDS)}.")
+        self._cells = file.graph_field if file.graph_field in file.kinds and has_cells and not neighbours else None
+        self._cell_type, self._radius, self._neighbours = file.graph_cell_type, radius, neighbours
         self._position = first_of(POSITION_FIELDS, file.kinds)
         self._world_position = first_of((WORLD_POSITION, *POSITION_FIELDS), file.kinds)
         self._kinds = file.kinds
@@ -73,9 +76,12 @@ class GraphBuilder:
             return {}
         positions, world = np.asarray(sample[self._position]), np.asarray(sample[self._world_position])
         if not self._cells:
-            if not self._radius:
+            if self._neighbours:
+                edges = nearest_edges(world, self._neighbours, batch)
+            elif self._radius:
+                edges = particle_edges(world, self._radius, batch)
+            else:
                 return {}
-            edges = particle_edges(world, self._radius, batch)
             return {"edge_index": edges, "edge_attr": edge_features(edges, world)}
         if lasting:
             edges = lasting["edge_index"].astype(np.int64)

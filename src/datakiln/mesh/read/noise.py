@@ -1,7 +1,6 @@
 """Training noise as MeshGraphNets and GNS add it, which teaches a model to correct its own errors in a rollout."""
 
 import multiprocessing
-import operator
 from collections.abc import Mapping
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.mesh.format import CELLS, NODE_TYPE, PARTICLE_TYPE, POSITION_FIELDS, first_of
-from datakiln.mesh.read.split_file import Trajectory
+from datakiln.mesh.read.split_file import SplitFile, Trajectory
 
 NORMAL_NODE = 0
 KINEMATIC_PARTICLE = 3
@@ -31,19 +30,23 @@ class SharedEpoch:
 class TrainingNoise:
     """Adds Gaussian noise to some fields of a sample, and corrects their targets."""
 
-    def __init__(
-        self, stds: Mapping[str, ArrayLike], example: Trajectory, *, gamma: float, history: int, seed: int | None
-    ) -> None:
-        """`stds` gives a field's standard deviation, or one for each component. They are checked against `example`."""
+    def __init__(self, stds: Mapping[str, ArrayLike], file: SplitFile, *, gamma: float, history: int) -> None:
+        """`stds` gives a field's standard deviation, or one for each component. They are checked against `file`."""
         if not isinstance(stds, Mapping):
             raise ValueError(f"`noise` maps fields to standard deviations, as in {{'velocity': 0.02}}, not {stds!r}.")
         if not 0 <= gamma <= 1:
             raise ValueError(f"`gamma` is a share from 0 to 1, and cannot be {gamma}.")
-        if seed is not None and operator.index(seed) < 0:
-            raise ValueError(f"`seed` cannot be negative, as {seed} is.")
+        example = file[0]
         self._stds = {name: _checked_std(name, std, example, gamma) for name, std in stds.items()}
-        self._gamma, self._seed = gamma, seed
-        self._epoch = None if seed is None else SharedEpoch()
+        self._gamma = gamma
+        types = [name for name in (NODE_TYPE, PARTICLE_TYPE) if name in example]
+        for name in stds:
+            first_frames = ({key: trajectory[key][0] for key in (*types, name)} for trajectory in file)
+            if not any(_may_move(frame, frame[name]).any() for frame in first_frames):
+                raise DataError(
+                    f"The noise of `{name}` would reach no node, as a boundary sets every one.\n"
+                    "Give a node type only to the boundaries that fix values, or remove `noise`."
+                )
         position = first_of(POSITION_FIELDS, example)
         moving_particles = CELLS not in example and position and example.file.kinds[position] == "dynamic"
         self._walking_field = position if moving_particles else None
@@ -53,16 +56,8 @@ class TrainingNoise:
                 "GNS sees six positions, which is `history=5`."
             )
 
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that seeded noise follows from."""
-        if self._epoch:
-            self._epoch.shared.value = epoch
-
-    def add_to(self, sample: dict[str, Any], index: int) -> None:
-        """Change the arrays of the dataset's sample number `index` in place."""
-        # Without a seed, each sample draws from the system, as workers would repeat a generator that they inherited.
-        entropy = [self._seed, self._epoch.shared.value, index] if self._epoch and self._seed is not None else None
-        random = np.random.default_rng(entropy)
+    def add_to(self, sample: dict[str, Any], random: np.random.Generator) -> None:
+        """Change a sample's arrays in place."""
         for name, std in self._stds.items():
             values, weight = sample[name], std * _may_move(sample, sample[name])
             if name == self._walking_field:

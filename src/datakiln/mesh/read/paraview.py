@@ -15,12 +15,12 @@ from datakiln.core.disk import replacing
 from datakiln.core.errors import DataError
 from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.edges import infer_cell_type
-from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, WORLD_POSITION, first_of
+from datakiln.mesh.format import CELL_TYPES, CELLS, CORNER_POSITION, EDGES, POSITION_FIELDS, WORLD_POSITION, first_of
 from datakiln.mesh.read.split_file import Trajectory
 from datakiln.mesh.xdmf_types import POLYLINE, POLYVERTEX, XDMF_CELL_TYPES
 
 # XDMF has no type for a single line, which it writes as a polyline of two nodes.
-_BY_VTK_NUMBER = {each.vtk_number: each for each in XDMF_CELL_TYPES} | {LINEAR_CELLS["line"].number: POLYLINE}
+_BY_VTK_NUMBER = {kind.vtk_number: kind for kind in XDMF_CELL_TYPES} | {LINEAR_CELLS["line"].number: POLYLINE}
 _ATTRIBUTE_TYPES = {1: "Scalar", 3: "Vector", 9: "Tensor"}
 
 
@@ -29,11 +29,12 @@ def write_xdmf(path: str | os.PathLike[str], trajectory: Mapping[str, Any], **fi
 
     `trajectory` is an item of `Trajectories`, or any mapping of time-first arrays. Its mesh is drawn at `world_pos`
     if it has that. `fields` are further (frames, nodes, ...) arrays, such as a model's predictions.
+    With `location: cells`, their rows are cells, and are drawn so.
     """
     path = Path(path)
     if ":" in path.name:
         raise ValueError(f"XDMF cannot refer to a file with a colon in its name, as {path.name} has.")
-    if (position := first_of((WORLD_POSITION, *POSITION_FIELDS), trajectory)) is None:
+    if (position := first_of((CORNER_POSITION, WORLD_POSITION, *POSITION_FIELDS), trajectory)) is None:
         raise DataError(f"The trajectory has no positions to draw: it has none of {', '.join(POSITION_FIELDS)}.")
     frames = len(trajectory[position])
     for name, values in fields.items():
@@ -104,12 +105,15 @@ def _add_topology(grid: Element, frame: Mapping[str, NDArray[Any]], stated: str 
 
     `stated` is the cells' type if the dataset names one. Otherwise their corners tell it.
     """
-    positions = frame[str(first_of(POSITION_FIELDS, frame))]
+    positions = frame[str(first_of((CORNER_POSITION, *POSITION_FIELDS), frame))]
     if CELLS not in frame:
         cells, numbers = np.arange(len(positions))[:, None], np.full(len(positions), POLYVERTEX.vtk_number)
     elif CELL_TYPES in frame and EDGES in frame:
         cells, numbers = frame[CELLS], frame[CELL_TYPES].ravel()
-        if not _BY_VTK_NUMBER.keys() >= set(np.unique(numbers).tolist()):  # Such as polyhedra: draw their edges.
+        is_drawable = np.isin(numbers, list(_BY_VTK_NUMBER))
+        if not is_drawable.all() and CORNER_POSITION in frame:  # Such as polyhedra: their corners take their values.
+            numbers = np.where(is_drawable, numbers, POLYVERTEX.vtk_number)
+        elif not is_drawable.all():  # Values on nodes are drawn along the edges.
             cells, numbers = frame[EDGES], np.full(len(frame[EDGES]), POLYLINE.vtk_number)
     elif cell_type := stated or infer_cell_type(frame[CELLS], positions):
         cells, numbers = frame[CELLS], np.full(len(frame[CELLS]), LINEAR_CELLS[cell_type].number)
@@ -123,8 +127,8 @@ def _add_topology(grid: Element, frame: Mapping[str, NDArray[Any]], stated: str 
         arrays.add(topology, cells)
     else:
         # Each cell is its type's code, then its number of nodes if the type does not fix that, then the nodes.
-        codes = np.array([each.code for each in types])[which]
-        counts = np.where(np.array([each.nodes is None for each in types])[which], (cells >= 0).sum(axis=1), -1)
+        codes = np.array([kind.code for kind in types])[which]
+        counts = np.where(np.array([kind.nodes is None for kind in types])[which], (cells >= 0).sum(axis=1), -1)
         rows = np.column_stack([codes, counts, cells])
         topology.set("TopologyType", "Mixed")
         arrays.add(topology, rows[rows >= 0])
@@ -150,7 +154,7 @@ def _add_attributes(
             continue
         table = values.reshape(len(values), -1)
         table = _in_three_dimensions(table) if table.shape[1] == 2 else table  # ParaView's vectors have a z.
-        center = "Node" if len(table) == nodes else "Cell"
+        center = "Cell" if len(table) == cells and (position == CORNER_POSITION or cells != nodes) else "Node"
         if attribute_type := _ATTRIBUTE_TYPES.get(table.shape[1]):
             arrays.add(SubElement(grid, "Attribute", Name=name, AttributeType=attribute_type, Center=center), table)
             continue

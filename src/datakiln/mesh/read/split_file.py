@@ -1,6 +1,7 @@
 """A split's HDF5 file, published or in the store, as trajectories of lazily read fields."""
 
 import json
+import mmap
 import operator
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -17,7 +18,10 @@ from datakiln.mesh.format import (
     EDGES,
     FIELDS_ATTRIBUTE,
     FRAMES_ATTRIBUTE,
+    GRID_SHAPE_ATTRIBUTE,
+    MESH_POSITION,
     METADATA_ATTRIBUTE,
+    NAME_ATTRIBUTE,
     STORED_EDGES,
     TIMES_ATTRIBUTE,
     FieldKind,
@@ -26,12 +30,14 @@ from datakiln.mesh.format import (
 )
 from datakiln.mesh.hdf5_files import open_hdf5
 
+MAPPED_BYTES = 1 << 23
+
 
 class StaticField:
     """A field that is indexed as a (frames, ...) array, though only one frame is stored and read."""
 
     def __init__(self, stored: h5py.Dataset, frames: int) -> None:
-        self._stored = stored
+        self.stored = stored
         self.shape: tuple[int, ...] = (frames, *stored.shape[1:])
         self.dtype = stored.dtype
 
@@ -39,7 +45,9 @@ class StaticField:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> NDArray[Any]:
-        return np.array(np.broadcast_to(self._stored[0], self.shape)[key], order="C")
+        if isinstance(key, int) and -len(self) <= key < len(self):
+            return np.asarray(self.stored[0])
+        return np.array(np.broadcast_to(self.stored[0], self.shape)[key], order="C")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[...], dtype)
@@ -74,6 +82,34 @@ class Trajectory(Mapping[str, Any]):
         """The (frames,) times of a solver's run, in the solver's unit, if the source gave them."""
         return np.asarray(self._group.attrs[TIMES_ATTRIBUTE]) if TIMES_ATTRIBUTE in self._group.attrs else None
 
+    @property
+    def name(self) -> str | None:
+        """The name of a solver's run."""
+        name: str | None = self._group.attrs.get(NAME_ATTRIBUTE)
+        return name
+
+    @property
+    def grid_shape(self) -> tuple[int, ...] | None:
+        """For a structured mesh, the shape that the rows of a field can be given."""
+        return (
+            tuple(self._group.attrs[GRID_SHAPE_ATTRIBUTE].tolist())
+            if GRID_SHAPE_ATTRIBUTE in self._group.attrs
+            else None
+        )
+
+    def rows_of(self, name: str, frames: range, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Return those ascending rows of some frames of a field, as (frames, rows, ...). A static field gives one frame."""
+        field = self[name]
+        if isinstance(field, StaticField):
+            field, frames = field.stored, range(1)
+        # Only an array that lies in one piece, without compression, has an offset.
+        if not isinstance(field, h5py.Dataset) or (offset := field.id.get_offset()) is None:
+            return np.stack([field[time][rows] for time in frames])
+        taken = np.empty((len(frames), len(rows), *field.shape[2:]), field.dtype)
+        for out, time in zip(taken, frames, strict=True):
+            self.file.gather(offset + time * (field.nbytes // len(field)), rows, out)
+        return taken
+
     def __getitem__(self, name: str) -> Any:
         kind, group = self.file.kinds[name], self._group
         if kind == "static":
@@ -99,6 +135,9 @@ class SplitFile:
         fields = json.loads(self._file.attrs[FIELDS_ATTRIBUTE])
         self.kinds: dict[str, FieldKind] = {name: field["kind"] for name, field in fields.items()}
         self.declared_shapes: dict[str, list[int]] = {name: field["shape"] for name, field in fields.items()}
+        self.parameters = {name for name, field in fields.items() if field.get("parameter")}
+        """The fields that have one value for a whole run."""
+        self.is_remeshed = "ragged" in (self.kinds.get(CELLS), self.kinds.get(MESH_POSITION))
         stated: str | None = self._file.attrs.get(CELL_TYPE_ATTRIBUTE)
         self.graph_field, self.graph_cell_type = (EDGES, "line") if stated == STORED_EDGES else (CELLS, stated)
         """The field whose rows join the nodes, and their cell type if the file states it. Stored edges are lines."""
@@ -108,6 +147,20 @@ class SplitFile:
     def metadata(self) -> dict[str, Any]:
         """The content of the dataset's `meta.json`."""
         return dict(json.loads(self._file.attrs[METADATA_ATTRIBUTE]))
+
+    def gather(self, offset: int, rows: NDArray[np.int64], out: NDArray[Any]) -> None:
+        """Copy ascending rows of the array at `offset` into `out`. A few megabytes are mapped at a time."""
+        row_bytes = out[:1].nbytes
+        cuts = np.flatnonzero(np.diff(rows * row_bytes // MAPPED_BYTES)) + 1
+        for own, piece in zip(np.split(rows, cuts), np.split(out, cuts), strict=True):
+            start, stop = offset + int(own[0]) * row_bytes, offset + (int(own[-1]) + 1) * row_bytes
+            skipped = start % mmap.ALLOCATIONGRANULARITY
+            with mmap.mmap(
+                self._file.id.get_vfd_handle(), stop - start + skipped, access=mmap.ACCESS_READ, offset=start - skipped
+            ) as mapped:
+                np.frombuffer(mapped, f"V{row_bytes}", offset=skipped).take(
+                    own - own[0], out=piece.reshape(len(own), -1).view(f"V{row_bytes}")[:, 0], mode="clip"
+                )
 
     def frames(self, index: int) -> int:
         """Return the number of frames of one trajectory."""

@@ -1,14 +1,13 @@
 """`Trajectories`, which gives the whole trajectories of one split of a result folder."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import published_file, read_manifest
 from datakiln.core.readers import PinnedFile, Reader
-from datakiln.mesh.read.split_file import SplitFile
+from datakiln.mesh.read.split_file import SplitFile, Trajectory
 
 
 def published_splits(folder: Path) -> list[str]:
@@ -35,7 +34,7 @@ class Trajectories(Reader):
     def __len__(self) -> int:
         return len(self._file)
 
-    def __getitem__(self, index: SupportsIndex) -> Mapping[str, Any]:
+    def __getitem__(self, index: SupportsIndex) -> Trajectory:
         return self._file[index]
 
     def _open(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def cells_to_nodes(values: NDArray[Any], corners: NDArray[np.int32], counts: NDArray[Any]) -> NDArray[Any]:
+def cells_to_nodes(values: NDArray[Any], corners: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
     """Give each node a value from the cells that it is a corner of, whose (nodes,) number is `counts`; 0 if none."""
     columns = values.reshape(len(values), -1).T
     if values.dtype.kind == "f":

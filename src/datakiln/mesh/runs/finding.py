@@ -11,6 +11,7 @@ from pathlib import Path
 
 from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.sources import FileState, Source, find_sources, missing_source
+from datakiln.mesh.run_options import RunLabel
 from datakiln.mesh.runs.placeholders import as_expression, as_glob, placeholders_in
 from datakiln.mesh.solvers.run_files import WHAT_A_RUN_IS, RunFormat, files_behind, format_of, frame_file_names
 from datakiln.mesh.wording import first_few
@@ -45,6 +46,11 @@ class Run(Source):
             files = (file for run in (self, self.geometry) if run for file in files_behind(run.entry, run.format))
             for file in sorted(set(map(str, files))):
                 yield FileState.of(os.path.relpath(file, self.path), os.stat(file))
+
+    @property
+    def label(self) -> RunLabel:
+        """What its row in a table of parameters is found by."""
+        return RunLabel(self.name, self.placeholders, Path(self.matched).parts)
 
     def matches(self, pattern: str) -> bool:
         """Say whether a glob fits the run's name, its path as `source` spells it, or a folder or the file in either."""
@@ -105,7 +111,9 @@ def _runs_matching(pattern: Path) -> list[Run]:
     matches = [(found, expression.fullmatch(str(found.path))) for found in find_sources(as_glob(pattern))]
     matches = [(found, match) for found, match in matches if match or not names]
     if not matches:
-        raise missing_source(f"the source {pattern} matches no file: a placeholder must be the same wherever it stands.")
+        raise missing_source(
+            f"the source {pattern} matches no file: a placeholder must be the same wherever it stands."
+        )
     runs, others = [], []
     for found, match in matches:
         if (run := run_at(found.path, found.name, found.name)) is None:

@@ -31,6 +31,7 @@ class JoinedMesh:
     def __init__(self, body: Sequence[MeshPart], seams: Seams, dimensions: int, location: Location) -> None:
         self._part_cells, self._part_nodes = [part.cells for part in body], [len(part.points) for part in body]
         self._location = location
+        self._rows: slice | NDArray[np.intp]
         self._rows, numbers = seams.merged() or (slice(None), None)
         """For each node of the full mesh, its row among the nodes of all parts."""
         self._numbers: list[NDArray[np.intp]] = []
@@ -173,7 +174,9 @@ class JoinedMesh:
             if len(boundary.points):
                 distances, nearest = self._tree.query(boundary.points, MOST_AT_ONE_PLACE)
                 used = boundary.cells.corners[boundary.cells.corners >= 0] if len(boundary.cells) else slice(None)
-                is_on_the_mesh = distances[used, 0].max() <= BOUNDARY_TOLERANCE * (self._tree.maxes - self._tree.mins).max()
+                is_on_the_mesh = (
+                    distances[used, 0].max() <= BOUNDARY_TOLERANCE * (self._tree.maxes - self._tree.mins).max()
+                )
                 nodes = np.where(distances == distances[:, :1], nearest, nearest[:, :1]) if is_on_the_mesh else None
             self._boundary_nodes[boundary.cells] = nodes
         return self._boundary_nodes[boundary.cells]

@@ -132,7 +132,11 @@ def _orientation(points: NDArray[np.float64], outlines: NDArray[np.int32]) -> _O
         for corner in range(2, rings.shape[1]):
             areas += np.cross(points[rings[:, corner - 1]] - origins, points[rings[:, corner]] - origins) / 2
         following = np.roll(rings, -1, axis=1)
-        owners, starts, ends = np.nonzero(rings != following)[0], rings[rings != following], following[rings != following]
+        owners, starts, ends = (
+            np.nonzero(rings != following)[0],
+            rings[rings != following],
+            following[rings != following],
+        )
         facets, is_forward = np.minimum(starts, ends) * len(points) + np.maximum(starts, ends), starts < ends
     pairs = equal_pairs(scrambled(facets.astype(np.uint64)))
     partners = np.bincount(pairs.ravel(), minlength=len(facets))

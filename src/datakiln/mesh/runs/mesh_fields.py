@@ -43,7 +43,9 @@ def lasting_fields(mesh: JoinedMesh, parts: FrameParts, options: DecodeOptions) 
     return arrays
 
 
-def moving_fields(mesh: JoinedMesh, geometry: list[MeshPart], edges: NDArray[Any] | None, options: DecodeOptions) -> Arrays:
+def moving_fields(
+    mesh: JoinedMesh, geometry: list[MeshPart], edges: NDArray[Any] | None, options: DecodeOptions
+) -> Arrays:
     """Return the fields that change when the nodes move. `geometry` is the surface that `distance` is measured to."""
     points, cells, on_cells = mesh.points, mesh.cells, options.location == "cells"
     if options.dimensions == 2 and not is_flat(points):
@@ -56,7 +58,9 @@ def moving_fields(mesh: JoinedMesh, geometry: list[MeshPart], edges: NDArray[Any
     arrays = {MESH_POSITION: stored_positions(positions[:, : options.dimensions], edges)}
     if on_cells:
         exact = points.dtype.name == "float32" or arrays[MESH_POSITION].dtype == np.float32
-        arrays[CORNER_POSITION] = points[:, : options.dimensions].astype(np.float32 if exact else np.float64, copy=False)
+        arrays[CORNER_POSITION] = points[:, : options.dimensions].astype(
+            np.float32 if exact else np.float64, copy=False
+        )
     if "size" in options.derived:
         sizes = measures.cell_sizes(points, cells)
         if not on_cells:

@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, did_you_mean, prefixed, warn
-from datakiln.mesh.format import CELLS, CORNER_POSITION, EDGES, MESH_FIELDS, MESH_POSITION, NODE_TYPE, POSITION_FIELDS, can_name_a_field, storable_name
+from datakiln.mesh.format import (
+    CELLS,
+    CORNER_POSITION,
+    EDGES,
+    MESH_FIELDS,
+    MESH_POSITION,
+    NODE_TYPE,
+    POSITION_FIELDS,
+    can_name_a_field,
+    storable_name,
+)
 from datakiln.mesh.run_options import DecodeOptions, FrameChoice
 from datakiln.mesh.runs.finding import Run
 from datakiln.mesh.runs.joining import JoinedMesh
@@ -129,7 +139,9 @@ class RunReader:
             warn(f"the solver's `{name}` is left out, as datakiln makes a field of that name. `fields` can rename it.")
         names = sorted(set(parts.field_names) - made)
         if unfit := [name for name in names if not can_name_a_field(name)]:
-            raise DataError(f"{unfit[0]!r} cannot name a field in HDF5.\nRename it: `fields: {{new_name: {unfit[0]!r}}}`.")
+            raise DataError(
+                f"{unfit[0]!r} cannot name a field in HDF5.\nRename it: `fields: {{new_name: {unfit[0]!r}}}`."
+            )
         return {name: (name,) for name in names}
 
     def _open_seams(self, seams: Seams, parts: FrameParts, chosen: Mapping[str, Sequence[str]]) -> bool:
@@ -144,14 +156,18 @@ class RunReader:
                 opened = True
         return opened
 
-    def _component(self, name: str, source: str, frame: SourceFrame, parts: FrameParts, mesh: JoinedMesh) -> NDArray[Any]:
+    def _component(
+        self, name: str, source: str, frame: SourceFrame, parts: FrameParts, mesh: JoinedMesh
+    ) -> NDArray[Any]:
         """Return one of the source's fields on the mesh's rows, or as a vector if it belongs to the whole run."""
         whole, axis = _split_axis(source, parts)
         place, values = _source_values(whole, parts)
         if place == "run":
             return values if axis is None else _along_axis(source, values[None], axis)[0]
         boundaries = parts.boundaries if place in frame.boundaries_win_over else []
-        imposing = [(part, part.fields[whole]) for part in boundaries if whole in part.fields and not part.is_constraint]
+        imposing = [
+            (part, part.fields[whole]) for part in boundaries if whole in part.fields and not part.is_constraint
+        ]
         values = mesh.values(values, place, imposing)
         if axis is not None:
             return _along_axis(source, values, axis)
@@ -183,7 +199,9 @@ def source_frames(run: Run, options: DecodeOptions) -> Iterator[SourceFrame]:
 
 def _geometry_moved(geometry: Sequence[MeshPart], parts: FrameParts, patterns: tuple[str, ...]) -> bool:
     """Say whether the boundaries of `geometry` have moved, as a body may through a mesh that stays."""
-    return bool(patterns) and not np.array_equal(joined_points(geometry), joined_points(geometry_among(parts, patterns)))
+    return bool(patterns) and not np.array_equal(
+        joined_points(geometry), joined_points(geometry_among(parts, patterns))
+    )
 
 
 def _split_axis(source: str, parts: FrameParts) -> tuple[str, int | None]:
@@ -196,7 +214,9 @@ def _split_axis(source: str, parts: FrameParts) -> tuple[str, int | None]:
 
 def _along_axis(source: str, values: NDArray[Any], axis: int) -> NDArray[Any]:
     if values.ndim != 2 or not axis < values.shape[1] <= len(AXES):
-        raise DataError(f"there is no `{source}`, as a row of that field has shape {values.shape[1:]}.\nCorrect `fields`.")
+        raise DataError(
+            f"there is no `{source}`, as a row of that field has shape {values.shape[1:]}.\nCorrect `fields`."
+        )
     return values[:, axis : axis + 1]
 
 

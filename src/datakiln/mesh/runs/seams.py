@@ -47,7 +47,7 @@ class Seams:
             apart = ~np.isclose(own, leading, rtol=0, atol=tolerance, equal_nan=True).all(axis=1)
             if not apart.any():
                 return differed
-            self._leaders, differed = self._regrouped(self._leaders, apart), True
+            self._leaders, differed = self._regrouped(self._leaders, np.asarray(apart)), True
 
     def merged(self) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:
         """Return the nodes that remain, and for every node its number among those. None means that all remain."""

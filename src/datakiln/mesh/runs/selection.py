@@ -80,7 +80,9 @@ def _without_twins(parts: Sequence[MeshPart]) -> list[MeshPart]:
         twin = next((index for index, other in enumerate(body) if _same_mesh(part, other)), None)
         if twin is not None:
             earlier = body[twin].fields
-            twice = {name: _agreed(name, earlier[name], part.fields[name]) for name in earlier.keys() & part.fields.keys()}
+            twice = {
+                name: _agreed(name, earlier[name], part.fields[name]) for name in earlier.keys() & part.fields.keys()
+            }
             body[twin] = replace(body[twin], fields=earlier | part.fields | twice)
         elif part.repeated_in:
             raise DataError(

@@ -51,7 +51,9 @@ class FoamCase:
         # A program such as potentialFoam or a converter puts its result where the initial conditions were.
         initial = _time_folders(self.folder)
         files = [file for folder in initial.values() for file in _field_files(folder)]
-        computed = [bool(re.search(r"internalField\s+nonuniform", _dictionary_text(file, _HEAD_BYTES))) for file in files]
+        computed = [
+            bool(re.search(r"internalField\s+nonuniform", _dictionary_text(file, _HEAD_BYTES))) for file in files
+        ]
         if not any(computed) or 2 * sum(computed) < len(computed):
             raise DataError(
                 f"{self.folder} holds no time that a solver wrote, only initial conditions.\n"

@@ -1,6 +1,6 @@
 """What every reader of a solver's files gives: for each frame, the parts of the mesh with the values on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -31,7 +31,7 @@ class MeshPart:
     """(nodes, 2 or 3) positions."""
     cells: MeshCells
     fields: dict[str, SourceField] = field(default_factory=dict)
-    field_data: dict[str, NDArray[Any]] = field(default_factory=dict)
+    field_data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """The numbers that VTK keeps beside the mesh, each as a vector."""
     node_ids: NDArray[Any] | None = None
     """(nodes,) numbers that are the same for a node in every part that has it, if the file gives such."""

@@ -102,7 +102,9 @@ def files_behind(entry: Path, run_format: RunFormat) -> Iterator[Path]:
     elif run_format == "exodus":  # A restart goes on in `out.e-s002`.
         yield from entry.parent.glob(f"{glob.escape(entry.name)}-s*")
     elif run_format in ("fluent", "fluent_cff"):
-        values = entry.with_name(entry.name[:-7] + ".dat.h5") if run_format == "fluent_cff" else entry.with_suffix(".dat")
+        values = (
+            entry.with_name(entry.name[:-7] + ".dat.h5") if run_format == "fluent_cff" else entry.with_suffix(".dat")
+        )
         yield from filter(Path.is_file, [values])
 
 

@@ -64,7 +64,7 @@ class PartMaker:
             # CGNS calls the cells of every zone `Internal`.
             own_path = path if name in ("", "Internal") else (*path, name)
             for part in self.parts_of(child, own_path, (*key, index)):
-                yield replace(part, field_data=shared | part.field_data)
+                yield replace(part, field_data={**shared, **part.field_data})
 
     def _part(self, data: Any, path: tuple[str, ...], key: Hashable) -> MeshPart:
         grid = _own_cells(data)

@@ -132,7 +132,9 @@ def _part(document: XdmfDocument, cache: CellCache, location: Location, found: _
         key, [np.array([name, len(points)]), indices], partial(_cells, topology, cell_type, indices, points)
     )
     attributes = document.children(grid, "Attribute")
-    fields = [(attribute.get("Name", ""), _field(document, attribute, len(points), len(cells))) for attribute in attributes]
+    fields = [
+        (attribute.get("Name", ""), _field(document, attribute, len(points), len(cells))) for attribute in attributes
+    ]
     path = (grid.get("Name", ""),)
     return MeshPart(path, points, cells, fields_by_name(fields, location), repeated_in=found.repeated_in)
 
@@ -169,9 +171,7 @@ def _field(document: XdmfDocument, attribute: Element, nodes: int, cells: int) -
     return SourceField("cells" if center == "cell" else "nodes", read)
 
 
-def _cells(
-    topology: Element, cell_type: XdmfCellType | None, indices: NDArray[Any], points: NDArray[Any]
-) -> MeshCells:
+def _cells(topology: Element, cell_type: XdmfCellType | None, indices: NDArray[Any], points: NDArray[Any]) -> MeshCells:
     """Make the cells of a topology. `cell_type` is None for a mixed one."""
     if cell_type:
         stated = topology.get("NodesPerElement", indices.shape[1] if indices.ndim > 1 else 1 + cell_type.dimension)

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from datakiln.core.disk import require_space
 from datakiln.core.progress import Progress
 from datakiln.mesh.format import (
+    CELL_TYPE_ATTRIBUTE,
     CELLS,
     FRAMES_ATTRIBUTE,
-    NAME_ATTRIBUTE,
-    CELL_TYPE_ATTRIBUTE,
     GRID_SHAPE_ATTRIBUTE,
+    NAME_ATTRIBUTE,
     STORED_SPLIT,
     TIMES_ATTRIBUTE,
     offsets_name,

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, islice
@@ -18,12 +17,11 @@ from datakiln.core.errors import DataError, prefixed, warn
 from datakiln.core.progress import Progress
 from datakiln.core.tfrecord import compression_of, records_in
 from datakiln.core.threads import ordered_map
-from datakiln.core.wording import counted
 from datakiln.mesh.edges import check_corners, settle_cell_type
 from datakiln.mesh.format import (
+    CELL_TYPE_ATTRIBUTE,
     CELLS,
     FRAMES_ATTRIBUTE,
-    CELL_TYPE_ATTRIBUTE,
     POSITION_FIELDS,
     STORED_SPLIT,
     first_of,

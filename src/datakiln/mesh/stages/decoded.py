@@ -4,15 +4,12 @@ A field is stored again only in the frames in which it changes, so a mesh that e
 """
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from datakiln.mesh.run_options import DecodeOptions
 from datakiln.mesh.stages.health import Vitals

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from datakiln.core.disk import start_writeback
 from datakiln.mesh.format import (
-    CELL_TYPE_ATTRIBUTE,
     FIELDS_ATTRIBUTE,
     MESH_POSITION,
     METADATA_ATTRIBUTE,

@@ -62,7 +62,9 @@ def read_table(path: Path, key: Sequence[str] = ()) -> list[Row]:
     lines = [line for line in _text_of(path).splitlines() if line.strip(",;\t ")]
     delimiter = max("\t;,", key=lambda delimiter: sum(delimiter in line for line in lines))
     try:
-        table = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+        table = [
+            [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        ]
     except csv.Error as error:
         raise DataError(f"{path} is no CSV file: {error}.\nSave it again.") from None
     start = next((number for number, row in enumerate(table) if set(key) <= set(row)), None)
@@ -83,7 +85,9 @@ def read_table(path: Path, key: Sequence[str] = ()) -> list[Row]:
 
 def _text_of(path: Path) -> str:
     if path.stat().st_size > MAX_TABLE_BYTES:
-        raise DataError(f"{path} is larger than parameters may be ({size_text(MAX_TABLE_BYTES)}). Is it the right file?")
+        raise DataError(
+            f"{path} is larger than parameters may be ({size_text(MAX_TABLE_BYTES)}). Is it the right file?"
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.mesh.cell_types import cell_type_name
-from datakiln.mesh.edges import edge_features, infer_cell_type, two_way_edges
+from datakiln.mesh.edges import infer_cell_type, mesh_pairs
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
 from datakiln.mesh.stages.moments import ComponentMoments
@@ -79,7 +79,10 @@ def _measure(file: SplitFile, index: int) -> _Measurements:
                 # A last axis whose size is free runs over nodes, not over components.
                 declared = file.declared_shapes[name]
                 components = values.shape[-1] if len(declared) > 1 and declared[-1] != -1 else 1
-                for order, moments in _MEASURES[file.kinds[name]](values, components):
+                # A parameter counts once for each run, however long that is.
+                for order, moments in _MEASURES[file.kinds[name]](
+                    values[:1] if name in file.parameters else values, components
+                ):
                     found.fields[name, order].append(moments)
         _measure_mesh(file, trajectory, frames, found)
     return found
@@ -87,9 +90,11 @@ def _measure(file: SplitFile, index: int) -> _Measurements:
 
 def _static_moments(values: Any, components: int) -> Iterator[tuple[str, ComponentMoments]]:
     """Yield each of `ORDERS` with its moments, for a field whose frames are all equal. Only one is read."""
-    frame = _by_component(values[0], components)
-    yield "value", ComponentMoments.of(frame).times(len(values))
-    no_change = ComponentMoments.of(frame - frame)  # Not zeros, since a NaN must stay out of the count.
+    rows = values[0].reshape(-1, components)
+    blocks = np.array_split(rows, len(rows) // BLOCK_VALUES + 1)
+    moments = ComponentMoments.pooled([ComponentMoments.of(_by_component(block, components)) for block in blocks])
+    yield "value", moments.times(len(values))
+    no_change = ComponentMoments(moments.count, np.zeros(components), np.zeros(components))
     for differences, order in enumerate(ORDERS[1 : len(values)], 1):
         yield order, no_change.times(len(values) - differences)
 
@@ -123,6 +128,15 @@ def _by_component(values: NDArray[Any], components: int) -> NDArray[np.float64]:
     return np.ascontiguousarray(values.reshape(-1, components).T, np.float64)
 
 
+def _edge_moments(pairs: NDArray[Any], positions: NDArray[Any]) -> Iterator[ComponentMoments]:
+    """Measure the features of (edges, 2) ends, in both directions. The way back has the opposite offset."""
+    for start in range(0, len(pairs), BLOCK_VALUES):
+        ends = pairs[start : start + BLOCK_VALUES]
+        offsets = np.subtract(*(positions.take(end, axis=0).T for end in ends.T), dtype=np.float64, order="C")
+        onward = ComponentMoments.of(np.concatenate([offsets, np.sqrt(np.einsum("ij,ij->j", offsets, offsets))[None]]))
+        yield from (onward, replace(onward, mean=np.append(-onward.mean[:-1], onward.mean[-1])))
+
+
 def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, found: _Measurements) -> None:
     """Count node types and measure edges: once for a static mesh, and in each frame for one that changes."""
 
@@ -130,7 +144,7 @@ def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, found: _
         """Yield the named fields' arrays for each frame, or only for the first if all of them are static."""
         fields = [trajectory[name] for name in names]
         for time in range(frames if any(file.kinds[name] != "static" for name in names) else 1):
-            yield [np.atleast_1d(each[time]) for each in fields]
+            yield [np.atleast_1d(values[time]) for values in fields]
 
     types, position = first_of(TYPE_FIELDS, trajectory), first_of(POSITION_FIELDS, trajectory)
     for [frame] in states(types) if types else ():
@@ -141,13 +155,14 @@ def _measure_mesh(file: SplitFile, trajectory: Trajectory, frames: int, found: _
         found.sizes["nodes"].update(len(frame) for [frame] in states(position))
     if not position or CELLS not in trajectory:
         return
-    found.sizes["cells"].update(len(cells) for [cells] in states(CELLS))
+    cells = trajectory[CELLS]
+    found.sizes["cells"].update([cells.shape[1]] if cells.shape[1] else (len(cells[time]) for time in range(frames)))
     for joins, positions in states(file.graph_field, position):
         if cell_type := file.graph_cell_type or infer_cell_type(joins, positions):
-            edges = two_way_edges(joins, cell_type, len(positions))
+            pairs = joins if file.graph_field == EDGES else mesh_pairs(joins, cell_type, len(positions))
             found.cell_types.add(cell_type)
-            found.sizes["edges"].add(edges.shape[1])
-            found.edges.append(ComponentMoments.of(edge_features(edges, positions.astype(np.float64)).T.copy()))
+            found.sizes["edges"].add(2 * len(pairs))
+            found.edges += _edge_moments(pairs, positions)
     if file.graph_field == EDGES:
         numbers = {number for [frame] in states(CELL_TYPES) for number in np.unique(frame).tolist()}
         found.cell_types = set(map(cell_type_name, numbers))

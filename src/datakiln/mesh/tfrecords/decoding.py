@@ -1,7 +1,6 @@
 """Turns a record's raw bytes into arrays, and checks their sizes. The caller adds file and record to an error."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
