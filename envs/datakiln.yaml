@@ -5,6 +5,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.12
+  - cf-units>=3.3
   - cftime>=1.6.2
   - crc32c>=2.7
   - fsspec>=2024.10

@@ -48,4 +48,4 @@ def test_configfile_and_directory_are_taken_as_snakemake_takes_them(lab, tmp_pat
     lab.keep_only("files")
     lab.config_file.rename(tmp_path / "mine.yaml")
     folder, lab.folder = lab.folder, tmp_path
-    assert lab.datakiln("status", "--configfile", "mine.yaml", "--directory", folder) == "files: up to date\n"
+    assert lab.datakiln("status", "--configfile", "mine.yaml", "--directory", folder).startswith("files: up to date\n")

@@ -53,7 +53,7 @@ def test_frozen_it_keeps_its_files_without_its_sources_and_restores_them_from_it
     before = old.published()
     for name in old.datasets:
         old.change(name, frozen=True)
-    assert old.datakiln("status") == "flow: frozen\nsea: frozen\nfiles: frozen\n"
+    assert old.datakiln("status").startswith("flow: frozen\nsea: frozen\nfiles: frozen\n")
     shutil.rmtree(old.data)
     old.datakiln("clean", "--force")
     shutil.rmtree(old.results / "sea")

@@ -32,7 +32,6 @@ OTHER_VALUES = {
     "holdout": {"latitude": [0, 1]},
     "forcings": ["month"],
     "fill": {"sst": ["nearest"]},
-    "allow": ["overlapping_splits"],
 }
 
 

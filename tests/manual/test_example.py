@@ -37,7 +37,7 @@ def example(tmp_path_factory):
 
 def test_a_run_reads_as_a_few_lines_without_a_hash_and_a_second_has_nothing_to_do(example):
     assert re.search(
-        r"sst: 9 stages built, 0 reused\. 14 files, .*\n  report: results/sst/report\.html", example.output
+        r"sst: 11 stages built, 0 reused\. 14 files, .*\n  report: results/sst/report\.html", example.output
     )
     assert len(example.output.splitlines()) <= 40
     assert not re.search("[0-9a-f]{16}", example.output)

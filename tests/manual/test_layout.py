@@ -17,6 +17,5 @@ def test_no_two_classes_share_a_name():
     assert {name: count for name, count in names.items() if count > 1} == {"Normalizer": 2}
 
 
-def test_no_folder_is_named_build_or_holds_more_than_a_dozen_modules():
-    counts = Counter(path.parent for path in MODULES if path.name != "__init__.py")
-    assert [folder for folder, count in counts.items() if count > 12 or folder.name == "build"] == []
+def test_no_package_lies_more_than_two_folders_below_datakiln():
+    assert [path for path in MODULES if len(path.relative_to(REPOSITORY / "src").parts) > 4] == []

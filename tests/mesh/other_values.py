@@ -17,12 +17,22 @@ OTHER_VALUES = {
     "reader": "tensorflow",
     "statistics": False,
     "exports": ["memmap"],
+    "times": "last",
+    "exclude": {"train": [0]},
+    "location": "cells",
+    "regions": ["inlet"],
+    "parameters": {"file": "data/parameters.json"},
+    "geometry": ["outlet"],
+    "derived": ["size"],
 }
 
 
 def prepare(lab, name, key):
     """Make what trying `key` needs, before the first build. `name` is the lab's dataset of this kind."""
-    if key in ("dimensions", "node_types"):
+    if key in ("dimensions", "node_types", "times", "location", "regions", "parameters", "geometry", "derived"):
         lab.change(name, source=str(write_ensight(lab.data / "run", velocity())))
+    if key == "geometry":
+        lab.change(name, geometry=["inlet"], derived=["distance"])
+    (lab.data / "parameters.json").write_text('{"Re": 100}')
     shutil.copytree(lab.data / "flow", lab.data / "other-flow")
     shutil.copy(lab.data / "flow" / "valid.tfrecord", lab.data / "other-flow" / "train.tfrecord")

@@ -1,7 +1,7 @@
 """Synthetic runs in every format, written by PyVista, by meshio, or by hand after each format's specification.
 
 The mesh is four unit squares. Node n lies at (n % 3, n // 3), and the velocity is
-100 run + 10 frame + node + axis / 10, with the pressure as minus its first component.
+100 run + 10 frame + node + axis / 10 along x and y, with the pressure as minus its first component.
 """
 
 import h5py
@@ -21,7 +21,7 @@ def pyvista():
 
 
 def velocity(run=0, frames=3):
-    return 100 * run + 10 * np.arange(frames)[:, None, None] + np.arange(9)[:, None] + np.arange(3) / 10
+    return (100 * run + 10 * np.arange(frames)[:, None, None] + np.arange(9)[:, None] + np.arange(3) / 10) * [1, 1, 0]
 
 
 def grid_of(values, points=POINTS, cells=QUADS, cell_type=9):

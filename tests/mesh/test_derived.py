@@ -76,7 +76,7 @@ def test_statistics_match_plain_numpy(project, monkeypatch, meta, cell_type):
 def test_statistics_keep_their_digits_under_a_large_offset_and_pass_over_nan(project):
     meta = {"trajectory_length": 2, "features": {"p": {"type": "dynamic", "shape": [2, 3, 1], "dtype": "float64"}}}
     write_source(project.folder / "data", meta, [{"p": 1e9 + np.array([[-1, 1, np.nan], [1, -1, np.inf]])}])
-    project.configure(a={"kind": "mesh", "source": "data"})
+    project.configure(a={"kind": "mesh", "source": "data", "allow": ["diverged_runs"]})
     project.build()
     assert json.loads((project.results / "a" / "stats.json").read_text())["fields"]["p"] == {
         "value": {"mean": [1e9], "std": [1], "count": [4]},
@@ -119,7 +119,7 @@ def test_the_gns_export_has_pairs_that_old_numpy_opens_and_the_stored_length(pro
 @pytest.mark.parametrize("history", [0, 2])
 def test_a_sample_holds_its_frame_the_next_and_the_graph(project, meta, history):
     folder, trajectories = built(project, meta)
-    dataset = FrameDataset(folder, "train", history=history)
+    dataset = FrameDataset(folder, "train", history=history, remeshed=True)
     steps = [(each, time) for each in trajectories for time in range(history, meta["trajectory_length"] - 1)]
     for sample, (fields, time) in zip(dataset, steps, strict=True):
         expected = {name: values[time] for name, values in fields.items()}

@@ -67,7 +67,7 @@ def assert_quadrilaterals(project, folder):
     assert edges_of(FrameDataset(folder, "train", future=0)[0]) == EDGES
     statistics = json.loads((folder / "stats.json").read_text())
     assert (statistics["cell_type"], statistics["sizes"]["edges"]["max"]) == ("quadrilateral", 24)
-    assert project.manifest("a")["format_version"] == 2
+    assert project.manifest("a")["format_version"] == 3
 
 
 def test_flat_cells_of_four_corners_in_three_dimensions_are_quadrilaterals(project):
@@ -94,22 +94,21 @@ def test_quadrilaterals_need_not_lie_in_one_plane_of_z(project, points):
 
 
 @pytest.mark.parametrize("as_arrays", [False, True])
-def test_warped_quadrilaterals_need_cell_type(project, as_arrays):
+def test_warped_quadrilaterals_are_told_by_how_they_are_joined(project, as_arrays):
     source = (
         write_npz(project.folder / "a.npz", velocity(), mesh_pos=WARPED)
         if as_arrays
         else write_surface(project, WARPED)
     )
-    assert len(edges_of(FrameDataset(build(project, source), "train")[0])) == 40
+    assert_quadrilaterals(project, build(project, source))
     assert_quadrilaterals(project, build(project, source, cell_type="quadrilateral"))
     with pytest.raises(DataError, match="its cells have 4 corners, and a wedge has 6"):
         build(project, source, cell_type="wedge")
 
 
-def test_a_split_of_flat_and_warped_cells_is_warned_of(project):
-    build(project, write_surface(project, FOLDED, WARPED))
-    [warning] = project.warnings("a")
-    assert "a quadrilateral in train.tfrecord, record 0 and a tetrahedron in train.tfrecord, record 1" in warning
+def test_a_split_of_flat_and_warped_cells_has_one_type(project):
+    folder = build(project, write_surface(project, FOLDED, WARPED))
+    assert {len(edges_of(sample)) for sample in FrameDataset(folder, "train")} == {24}
 
 
 def test_eight_corners_in_three_dimensions_are_a_hexahedron(project):
@@ -132,7 +131,7 @@ def test_a_field_that_fits_neither_nodes_nor_cells_is_kept_with_a_warning(projec
     write_source(project.folder / "in", meta, [random_trajectory(meta, 0) | {"flux": np.ones((4, 5, 1), "f4")}])
     assert Trajectories(build(project, "in"), "train")[0]["flux"].shape == (4, 5, 1)
     [warning] = project.warnings("a")
-    assert warning.startswith("`flux` has 20 values in rows that are as many as neither the nodes nor the cells")
+    assert warning.startswith("the rows of `flux` are as many as neither the nodes nor the cells")
 
 
 @pytest.mark.parametrize(

@@ -142,17 +142,18 @@ def test_bad_metadata_is_named(project, old, new, message):
 
 
 @pytest.mark.parametrize("meta", [SMALL, FLAG])
-def test_values_that_are_not_finite_and_cells_out_of_range_are_counted(project, meta):
-    good, bad = random_trajectory(meta, 0), random_trajectory(meta, 1)
-    bad["mesh_pos"].flat[:3] = np.nan, np.inf, -np.inf
-    bad["cells"].flat[:2] = -1, 99
-    write_source(project.folder / "data", meta, [good, bad, bad])
-    project.configure(a={"kind": "mesh", "source": "data"}, report=True)
+def test_values_that_are_not_finite_and_cells_out_of_range_are_refused_until_excluded(project, meta):
+    good, infinite, outside = (random_trajectory(meta, seed) for seed in range(3))
+    infinite["mesh_pos"].flat[:3] = np.nan, np.inf, -np.inf
+    outside["cells"].flat[:2] = -1, 99
+    write_source(project.folder / "data", meta, [good, infinite, outside])
+    for excluded, words in (([], "record 2: `cells` names the node -1"), ([2], 'exclude: {"train": [1]}')):
+        project.configure(a={"kind": "mesh", "source": "data", "exclude": {"train": excluded}})
+        with pytest.raises(DataError, match=re.escape(words)):
+            project.build()
+    project.configure(a={"kind": "mesh", "source": "data", "exclude": {"train": [1, 2]}}, report=True)
     project.build()
-    assert project.warnings("a") == [
-        "`cells` has 4 values outside the mesh's nodes, first in train.tfrecord, record 1.",
-        "`mesh_pos` has 6 values NaN or infinite, first in train.tfrecord, record 1.",
-    ]
+    assert project.warnings("a") == []
 
 
 @pytest.mark.parametrize("meta", [SMALL, FLAG])

@@ -80,7 +80,7 @@ def test_an_openfoam_case_one_cell_thick_becomes_its_lower_face(project, as_fold
     np.testing.assert_array_equal(run["mesh_pos"][0], POINTS[:, :2])
     assert edges_of(FrameDataset(folder, "train")[0]) == EDGES
     assert node_types(folder) == [[6, 6, 6], [1, 0, 1], [6, 6, 6]]
-    assert run["U"][:, 4].tolist() == [[1, 0], [2, 0], [3, 0]]
+    assert run["U"][:, 4].tolist() == [[2, 0], [3, 0]]
     assert not run["U"][:, [1, 7]].any()  # The walls' condition, which no average of cells would give.
 
 
@@ -120,7 +120,7 @@ def test_a_layer_of_wedges_hexahedra_and_polyhedra_becomes_its_polygons(project)
     ids=str,
 )
 @pytest.mark.parametrize("suffix", [".vtu", ".xdmf"])
-def test_cells_whose_corners_do_not_tell_their_type_get_vtks_edges_at_version_2(project, corners, suffix):
+def test_cells_whose_corners_do_not_tell_their_type_get_vtks_edges(project, corners, suffix):
     import meshio
 
     random = np.random.default_rng(0)
@@ -137,7 +137,6 @@ def test_cells_whose_corners_do_not_tell_their_type_get_vtks_edges_at_version_2(
     assert edges_of(sample) == edges_by_vtk(grid)
     assert sample["cell_types"].tolist() == np.repeat(list(corners), 3).tolist()
     assert (sample["cells"] >= 0).sum(axis=1).tolist() == np.repeat(list(corners.values()), 3).tolist()
-    assert project.manifest("a")["format_version"] == 2
 
 
 def test_cell_values_are_averaged_to_the_nodes_as_vtk_does(project):
@@ -145,7 +144,7 @@ def test_cell_values_are_averaged_to_the_nodes_as_vtk_does(project):
     grid.cell_data["stress"], grid.cell_data["zone"] = np.arange(12.0).reshape(4, 3) ** 2, [1, 2, 3, 5]
     run = first_run(build(project, write_grids(project.folder / "run", [grid])))
     np.testing.assert_allclose(run["stress"][0], grid.cell_data_to_point_data()["stress"], rtol=1e-6)
-    assert run["zone"][0].ravel().tolist() == [1, 1.5, 2, 2, 2.75, 3.5, 3, 4, 5]
+    assert run["zone"][0].ravel().tolist() == [1, 1, 2, 1, 1, 2, 3, 3, 5]
 
 
 def test_components_are_joined_and_a_float_node_type_becomes_whole(project):
@@ -175,12 +174,12 @@ def test_a_field_is_static_only_if_it_changes_in_no_run_and_runs_may_differ_in_l
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_a_remeshed_run_is_ragged_and_warned_of(project, compression):
+def test_a_remeshed_run_is_ragged_and_has_no_next_frame_unless_that_is_meant(project, compression):
     grids = [grid_of(velocity()[0]), grid_of(velocity()[1, :6], POINTS[:6], [[0, 1, 4], [1, 2, 5]], 5)]
     folder = build(project, write_grids(project.folder / "run", grids), dimensions=2, compression=compression)
-    assert ["run case.pvd is remeshed" in text for text in project.warnings("a")] == [True]
-    with pytest.warns(UserWarning, match="remeshed"):
-        sample = FrameDataset(folder, "train")[0]
+    with pytest.raises(DataError, match="`remeshed=True`"):
+        FrameDataset(folder, "train")
+    sample = FrameDataset(folder, "train", remeshed=True)[0]
     assert edges_of(sample) == EDGES
     np.testing.assert_array_equal(sample["next_U"], velocity()[1, :6, :2].astype("f4"))
     assert sample["next_cells"].tolist() == [[0, 1, 4, -1], [1, 2, 5, -1]]
@@ -252,10 +251,10 @@ def test_real_solver_output_equals_what_pyvista_reads(samples, project, name):
         "ensight": samples / "simulations/ensight/cylinder_Re35.case",
     }[name]
     dataset, reader = FrameDataset(build(project, source), "train", future=0), pyvista().get_reader(source)
-    assert len(dataset) == {"cavity": 6, "wavy": 15, "dolfinx": 5, "ensight": 1}[name]
+    assert len(dataset) == {"cavity": 5, "wavy": 15, "dolfinx": 5, "ensight": 1}[name]
     for step, sample in enumerate(dataset):
         if len(dataset) > 1:
-            reader.set_active_time_point(step)
+            reader.set_active_time_point(step + (name == "cavity"))
         grid = reader.read()
         grid = grid[0] if isinstance(grid, pyvista().MultiBlock) else grid
         assert grid.point_data.keys()

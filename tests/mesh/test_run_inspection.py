@@ -40,9 +40,9 @@ def test_a_folder_of_runs_in_any_format_builds_as_proposed(project, name, capsys
 def test_runs_from_a_glob_with_or_without_quotes_make_one_dataset(project):
     others = {"u_x": np.ones((3, 9)), "u_y": np.ones((3, 9)), "Node_type": np.zeros(9), "U": None}
     paths = [write_npz(project.folder / f"runs/{number}.npz", velocity(number), **others) for number in range(40)]
-    assert proposed(project, *paths) == proposed(project, "runs/*.npz")
+    assert proposed(project, *paths) == proposed(project, "runs/*.npz") == proposed(project, "runs")
     assert proposed(project, "runs") == {
-        "source": "runs/*.npz",
+        "source": "runs/{id}.npz",
         "dimensions": 2,
         "fields": {"p": "p", "u": ["u_x", "u_y"], "node_type": "Node_type"},
         "splits": {"train": 0.8, "valid": 0.1, "test": 0.1},
@@ -52,14 +52,14 @@ def test_runs_from_a_glob_with_or_without_quotes_make_one_dataset(project):
 def test_run_folders_of_different_formats_are_not_one_dataset(tmp_path):
     series = [solvers.write_series(tmp_path / name, velocity()) for name in "ab"]
     case = solvers.write_ensight(tmp_path / "c", velocity()).parent
-    assert [paths for paths, _ in suggest_together([*series, case])] == [series]
+    assert [paths for paths, _ in suggest_together([*series, case])] == [series, [case]]
 
 
 def test_numbered_files_with_meshes_of_their_own_are_steady_runs(project):
     (project.folder / "cars").mkdir()
     solvers.grid_of(velocity()[0]).save(project.folder / "cars/car_1.vtu")
     solvers.grid_of(velocity()[0, :6], POINTS[:6], QUADS[:2]).save(project.folder / "cars/car_2.vtu")
-    assert proposed(project, "cars")["source"] == "cars/*.vtu"
+    assert proposed(project, "cars")["source"] == "cars/car_{car}.vtu"
 
 
 def test_a_folder_of_other_files_is_left_to_the_other_kinds(tmp_path):

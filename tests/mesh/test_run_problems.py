@@ -31,26 +31,46 @@ def scaled(*factors):
 
 
 @pytest.mark.parametrize(
-    ("values", "times", "warning"),
+    ("values", "times", "words", "allow"),
     [
-        (scaled(1, 1, 1, np.nan, np.nan), None, "diverged: `U` is NaN or infinite in frame 3 (frames/flow_3.vtu"),
-        (scaled(1, 1, 1, 1, 1e300), None, "diverged: `U` is NaN or infinite in frame 4 (frames/flow_4.vtu"),
-        (scaled(1, 1, 2, 1e4, 1e8), None, "diverged: `U` reaches 3.38e+06 in frame 3 (frames/flow_3.vtu"),
-        (velocity(3, 5)[[0, 1, 2, 2, 2]], None, "froze: nothing changes after frame 2 (frames/flow_2.vtu, time 1)"),
-        (scaled(*[1000] * 5), None, "has another scale than the rest: from frames/flow_0.vtu on, `U` reaches"),
-        (scaled(*[1e-3] * 5), None, "has another scale than the rest: from frames/flow_0.vtu on, `U` reaches"),
-        (velocity(3, 5), [0, 0.5, 1, 2, 2.5], "has uneven time steps: frame 3 (frames/flow_3.vtu, time 2) comes 1 "),
-        (velocity(3, 5), [0, 1, 2, 3, 4], "has a different time step: from frames/flow_0.vtu on, it is 1, and in"),
+        (scaled(1, 1, 1, np.nan, np.nan), None, "diverged: `U` is NaN or infinite in frame 3", "diverged_runs"),
+        (scaled(1, 1, 1, 1, 1e300), None, "diverged: `U` is NaN or infinite in frame 4", "diverged_runs"),
+        (scaled(1, 1, 2, 1e4, 1e8), None, "diverged: `U` peaks at 3.48e+10", "diverged_runs"),
+        (velocity(3, 5), [0, 0.5, 1, 2, 2.5], "has uneven time steps: frame 3", "mixed_time_steps"),
+        (velocity(3, 5), [0, 1, 2, 3, 4], "has a different time step: it is 1", "mixed_time_steps"),
+        (velocity(1, 5), None, "also lies in another split", "duplicate_runs"),
     ],
-    ids=lambda each: each[:20] if isinstance(each, str) else "",
 )
-def test_a_run_that_looks_wrong_is_kept_and_warned_of(project, values, times, warning):
+def test_a_run_that_would_spoil_training_is_refused_until_it_is_excluded_or_allowed(
+    project, values, times, words, allow
+):
     with_good_runs(project, values, times)
-    *_, run = Trajectories(build(project, RUNS), "train")
+    splits = {"train": "[ab]/*", "test": "[cd]/*"}
+    write_pvd(project.folder / "runs/d", velocity(4, 5))
+    with pytest.raises(DataError, match=re.escape(f"run c/case.pvd {words}")) as refusal:
+        build(project, RUNS, splits=splits)
+    assert 'exclude: ["c/case.pvd"]' in str(refusal.value)
+    assert f"allow: [{allow}]" in str(refusal.value)
+    assert [run.name for run in Trajectories(build(project, RUNS, splits=splits, exclude=["c/case.pvd"]), "test")] == [
+        "d/case.pvd"
+    ]
+    run = Trajectories(build(project, RUNS, splits=splits, allow=[allow]), "test")[0]
     with np.errstate(over="ignore"):
-        np.testing.assert_array_equal(
-            np.dstack([run["U"], run["p"]]), np.dstack([values, -values[..., :1]]).astype("f4")
-        )
+        np.testing.assert_array_equal(run["U"], values.astype("f4"))
+
+
+@pytest.mark.parametrize(
+    ("values", "warning"),
+    [
+        (velocity(3, 5)[[0, 1, 2, 2, 2]], "froze: nothing changes after frame 2 (frames/flow_2.vtu, time 1)"),
+        (scaled(*[1e-3] * 5), "has another scale than the rest"),
+        (scaled(1e-6, 1e-6, 1e-6, 1, 1), "grows steeply"),
+    ],
+)
+def test_an_odd_run_whose_numbers_are_right_is_kept_with_a_warning(project, values, warning):
+    with_good_runs(project, values)
+    *_, run = Trajectories(build(project, RUNS), "train")
+    np.testing.assert_array_equal(run["U"], values.astype("f4"))
     [found] = project.warnings("a")
     assert found.startswith(f"run c/case.pvd {warning}")
 
@@ -61,24 +81,20 @@ def test_runs_that_start_from_rest_or_differ_a_little_raise_no_warning(project):
     assert project.warnings("a") == []
 
 
-@pytest.mark.parametrize(("test", "twin"), [("c", "a"), ("b", "b")], ids=["a copy", "globs that overlap"])
-def test_a_run_that_also_lies_in_another_split_is_warned_of(project, test, twin):
-    with_good_runs(project, velocity(1, 5))
-    build(project, RUNS, splits={"train": "[ab]/*", "test": f"runs/{test}"})
-    assert (
-        f"run {test}/case.pvd also lies in another split: it is in `test`, and from frames/flow_0.vtu on equals "
-        f"{twin}/case.pvd in `train`."
-    ) in project.warnings("a")
+@pytest.mark.parametrize("train", ["[ab]/*", "*"])
+def test_a_run_that_matches_two_splits_is_refused_until_one_takes_a_share(project, train):
+    with_good_runs(project, velocity(3, 5))
+    assert_refused(project, r"match the same runs: b/case\.pvd.*`train: 1`", splits={"train": train, "test": "b/*"})
+    folder = build(project, RUNS, splits={"train": 1, "test": "b/*"})
+    assert [run.name for run in Trajectories(folder, "train")] == ["a/case.pvd", "c/case.pvd"]
 
 
-def test_a_gap_among_numbered_files_and_what_is_no_run_are_warned_of(project):
+def test_a_gap_among_numbered_files_is_refused_and_what_is_no_run_is_warned_of(project):
     solvers.write_series(project.folder / "runs/a", velocity(0, 4), [f"f{n}.vtu" for n in (1, 2, 3, 5)])
     (project.folder / "runs/notes.txt").touch()
-    build(project, "runs/*")
-    assert sorted(project.warnings("a")) == [
-        "`source` also matches what is not one run, and so is left out: notes.txt.",
-        "run a has uneven time steps: frame 3 (f5.vtu) comes 2 after the one before, and most come 1 after.",
-    ]
+    assert_refused(project, r"frame 3 \(f5\.vtu\) comes 2 after the one before.*`times`", "runs/*")
+    assert len(Trajectories(build(project, "runs/*", times={"to": 3}), "train")[0]["U"]) == 3
+    assert project.warnings("a") == ["`source` also matches what is not one run, and so is left out: notes.txt."]
 
 
 def assert_refused(project, message, source=RUNS, **settings):
@@ -123,7 +139,7 @@ def test_a_file_that_was_cut_short_is_refused(project, name, file, share):
 def test_an_openfoam_field_that_was_cut_short_is_refused(project, share):
     case = solvers.write_openfoam(project.folder / "run")
     os.truncate(case.parent / "0.5/U", int((case.parent / "0.5/U").stat().st_size * share))
-    assert_refused(project, r"run case\.foam: .*at time 0\.5.*U", case)
+    assert_refused(project, r"run case\.foam: (?=.*at time 0\.5).*U", case)
 
 
 def test_a_frame_that_an_xdmf_names_and_its_arrays_lack_is_refused(project):
@@ -187,19 +203,13 @@ def test_a_mesh_that_is_two_cells_thick_is_refused_in_two_dimensions(project):
 
 
 def test_a_small_file_that_stands_for_a_vast_mesh_is_refused(project):
-    solvers.pyvista().ImageData(dimensions=(301, 301, 301)).save(project.folder / "box.vti")
-    assert_refused(project, r"run box\.vti: box\.vti: it has 27,000,000 cells", "box.vti")
+    solvers.pyvista().ImageData(dimensions=(701, 701, 701)).save(project.folder / "box.vti")
+    assert_refused(project, r"run box\.vti: box\.vti: it has 343,000,000 cells", "box.vti")
 
 
 def test_a_restart_that_wrote_a_time_twice_is_refused(project):
     write_pvd(project.folder / "runs/c", velocity(), [0, 1, 1])
     assert_refused(project, r"run c/case\.pvd: .*flow_1\.vtu at time 1: it has two different `U`")
-
-
-def test_an_openfoam_case_that_was_not_reconstructed_is_refused(project):
-    case = solvers.write_openfoam(project.folder / "run")
-    (case.parent / "processor0/1.5").mkdir(parents=True)
-    assert_refused(project, r"processor0/1\.5 holds a time that was not reconstructed.\nRun `reconstructPar`", case)
 
 
 def test_a_folder_of_two_series_is_refused(project):

@@ -15,13 +15,13 @@ SHARES = {"train": 0.6, "valid": 0.2, "test": 0.2}
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the runs whose files were opened."""
-    names, read_run = [], decode.read_run
+    names, read_run = [], decode.RunReader
 
     def noting(run, options):
         names.append(run.name)
         return read_run(run, options)
 
-    monkeypatch.setattr(decode, "read_run", noting)
+    monkeypatch.setattr(decode, "RunReader", noting)
     return names
 
 
@@ -90,7 +90,7 @@ def test_a_changed_time_folder_rebuilds_an_openfoam_case(project):
     build(project, case := solvers.write_openfoam(project.folder / "run"))
     field = case.parent / "1/U"
     field.write_text(field.read_text().replace("(3 0 0)", "(30 0 0)"))
-    assert Trajectories(build(project, case), "train")[0]["U"][2, 4].tolist() == [30, 0, 0]
+    assert Trajectories(build(project, case), "train")[0]["U"][1, 4].tolist() == [30, 0, 0]
 
 
 def test_a_run_that_is_listed_keeps_its_split_when_others_of_its_name_are_listed(project):

@@ -154,8 +154,7 @@ def test_collate_gives_the_graph_that_pytorch_geometric_does(plates):
 
 
 def test_collate_shifts_the_cells_of_other_frames_by_their_own_nodes(project):
-    with pytest.warns(UserWarning, match="remeshed"):
-        dataset = FrameDataset(build(project, stocked(project.folder / "data", FLAG)), "train", history=2)
+    dataset = FrameDataset(build(project, stocked(project.folder / "data", FLAG)), "train", history=2, remeshed=True)
     first, second = dataset[0], dataset[13]
     batch = collate([first, second])
     corners = [each["next_world_pos"][each["next_cells"]] for each in (first, second)]

@@ -28,7 +28,7 @@ def assert_whole_or_without_manifest(folder):
     ("dataset", "settings", "scripts"),
     [
         ("flow", {"splits": ["train"], "exports": ["memmap"]}, {"mesh_convert", "mesh_statistics", "mesh_memmap"}),
-        ("sea", {"splits": {"train": [2000, 2001]}}, {"grid_scan", "grid_fit", "grid_cube", "grid_index"}),
+        ("sea", {"splits": {"train": [2000, 2001]}}, {"grid_load", "grid_fit", "grid_cube", "grid_index"}),
         ("files", {}, {"archive_pack", "archive_report", "select_version", "publish_version"}),
     ],
 )
@@ -117,7 +117,7 @@ def test_a_source_that_changes_during_a_job_fails_it(lab):
     assert "sea: the source changed after this job was planned" in output
     assert lab.published() == before
     lab.env = None
-    assert lab.rerun() == {"sea/scan", "sea/fit"} | CUBES | INDEXES
+    assert lab.rerun() == {"sea/load-source-2000", "sea/fit", "sea/scalers", "sea/check"} | CUBES | INDEXES
     lab.assert_fresh()
 
 

@@ -36,14 +36,14 @@ def test_one_run_follows_a_normalizer_that_it_replaces(pair):
 def test_a_run_for_the_borrower_alone_builds_only_what_it_borrows_of_the_other(pair):
     built = pair.rerun("results/new/manifest.json")
     assert built >= NEW_STAGES
-    assert {stage for stage in built if stage.startswith("sea/")} == {"sea/scan", "sea/fit"}
+    assert {stage for stage in built if stage.startswith("sea/")} == {"sea/load-source-2000", "sea/fit"}
 
 
 def test_a_refit_to_the_same_numbers_computes_nothing_of_the_borrower(pair):
     shutil.copy(pair.data / "sea.feather", pair.data / "own.feather")
     pair.change("new", source="data/own.feather")
     pair.build()
-    pair.write_sea(seed=0)
+    feather.write_feather(sea_table(), pair.data / "sea.feather", compression="zstd")
     assert {stage.partition("/")[0] for stage in pair.build()} == {"sea"}
 
 

@@ -16,7 +16,7 @@ def test_a_run_prints_a_row_and_a_summary_and_the_flags_bring_back_snakemakes_de
     assert len(re.findall(r"^rule grid_index:", lab.snakemake("--dry-run").stdout, re.MULTILINE)) == 3
     _profile, row, summary, *rest = lab.snakemake().stdout.splitlines()
     assert re.fullmatch(r"sea  3 indexes  \d:\d\d", row)
-    assert re.fullmatch(r"sea: 3 stages built, 5 reused\. 13 files, .* kB, in results/sea", summary)
+    assert re.fullmatch(r"sea: 3 stages built, 7 reused\. 13 files, .* kB, in results/sea", summary)
     assert [line for line in rest if not line.startswith("  warning: ")] == ["2 other datasets left untouched."]
 
     (lab.data / "files" / "new.txt").touch()
@@ -59,6 +59,7 @@ def test_a_terminal_shows_a_row_while_its_jobs_run_with_their_latest_progress(un
         def isatty(self):
             return True
 
+    monkeypatch.setattr("datakiln.grid.plan.periods.MOST_YEARS_IN_A_JOB", 1)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.chdir(stock_downloads(unbuilt_lab, months=13).folder)

@@ -42,12 +42,12 @@ def test_a_new_month_computes_its_own_parts_and_split_and_links_the_rest_as_the_
     grow(ocean)
     [line] = ocean.datakiln("status", check=False).splitlines()
     assert line.startswith("ocean: source co2 changed, source sst changed (42 -> 43 files): 2 loads")
-    assert "will be rebuilt, and the fit, 2 cubes and 3 indexes where the input differs" in line
+    assert "and the fit, 2 cubes, 3 indexes and the scikit-learn scalers where the input differs" in line
 
     computed = {label for label in ocean.rerun() if not label.startswith("ocean/load-co2")}
-    assert computed == {"ocean/load-sst-2003", "ocean/cube-test", "ocean/index-test"}
-    assert "ocean: 4 stages built, 8 reused" in ocean.output
-    assert "ocean  load sst  1/1 year" in ocean.output
+    assert computed == {"ocean/load-sst-2000", "ocean/cube-test", "ocean/index-test", "ocean/check"}
+    assert "ocean: 5 stages built, 6 reused" in ocean.output
+    assert "ocean  load sst  1/1 part" in ocean.output
     replaced = {name for name, inode in inodes(ocean).items() if before[name] != inode}
     assert {name for name in replaced if "_test_" not in name} == {"manifest.json"}
     ocean.assert_fresh()
@@ -82,7 +82,7 @@ def test_the_fit_does_not_import_scikit_learn(ocean, monkeypatch):
     plan = ocean.plans()["ocean"]
     python, *command = stage_command(plan, plan.by_label["fit"], is_forced=True)
     imports = ocean.run([python, "-X", "importtime", *command, "--log", "job.log"]).stdout.split()
-    assert "datakiln.grid.stages.fit.scalers" in imports
+    assert "datakiln.grid.stages.fit" in imports
     assert not {"sklearn", "scipy", "pandas"} & set(imports)
 
 
@@ -142,7 +142,7 @@ def test_hdf5_takes_no_lock_at_planning_or_in_a_job(ocean):
     with write_month(ocean, 42, file_format="NETCDF4").open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         ocean.env = {name: value for name, value in os.environ.items() if name != "HDF5_USE_FILE_LOCKING"}
-        assert "ocean/load-sst-2003" in ocean.rerun()
+        assert "ocean/load-sst-2000" in ocean.rerun()
 
 
 def test_clean_drops_the_planning_cache_only_with_its_dataset(ocean):

@@ -29,10 +29,13 @@ def test_each_shape_of_mesh_and_particles_is_drawn(project, meta, pictures):
 def test_a_grids_warnings_come_first_and_its_names_stay_text(project):
     table_of().query("month != 7").assign(**{MARKUP: 1.0}).to_feather(project.folder / "t.feather")
     page = report_of(
-        project, kind="grid", source="t.feather", **SETTINGS | {"splits": {"train": [2000, 2001], "all": [2000, 2002]}}
+        project,
+        kind="grid",
+        source="t.feather",
+        **SETTINGS | {"splits": {"train": [2000, 2001], "all": [2000, 2002]}, "allow": ["overlapping_splits"]},
     )
     warnings = page[page.index("<body>") : page.index("</section>")]
-    assert ["overlap" in warnings, "no rows for 2 months" in warnings, "`&lt;img src=x" in warnings] == [True] * 3
+    assert ["overlap" in warnings, "no record for 2 months" in warnings, "`&lt;img src=x" in warnings] == [True] * 3
     assert page.count("<img") == page.count('<img src="data:') > 0
 
 

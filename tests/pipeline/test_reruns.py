@@ -53,11 +53,11 @@ def test_two_settings_that_swap_values_and_one_flipped_boolean_are_caught(lab):
 def test_the_valid_years_rebuild_that_split_and_the_train_years_every_split(lab):
     splits = lab.datasets["sea"]["splits"]
     lab.change("sea", splits=splits | {"valid": [2003, 2004]})
-    assert lab.rerun() == {"sea/cube-valid", "sea/index-valid"}
+    assert lab.rerun() == {"sea/load-source-2000", "sea/cube-valid", "sea/index-valid", "sea/check"}
     assert not list(lab.results.glob("sea/*valid_2003_2003*"))
     lab.assert_fresh()
     lab.change("sea", splits=splits | {"train": [2000, 2001]})
-    assert lab.rerun() == {"sea/fit", "sea/index-train"} | CUBES  # The other splits' cells are observed as before.
+    assert lab.rerun() == {"sea/fit", "sea/scalers", "sea/check", "sea/index-train"} | CUBES
     lab.assert_fresh()
 
 

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from datakiln.core.hdf5 import open_hdf5
 from datakiln.mesh.format import (
     CELL_TYPE_ATTRIBUTE,
     CELLS,
@@ -28,7 +29,6 @@ from datakiln.mesh.format import (
     backing_attribute,
     offsets_name,
 )
-from datakiln.mesh.hdf5_files import open_hdf5
 
 MAPPED_BYTES = 1 << 23
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError, prefixed
+from datakiln.core.hdf5 import open_hdf5
 from datakiln.core.wording import size_text
 from datakiln.mesh.cell_types import LINEAR_CELLS
 from datakiln.mesh.edges import check_corners, settle_cell_type
 from datakiln.mesh.format import CELLS, MESH_POSITION, first_of
-from datakiln.mesh.hdf5_files import open_hdf5
 from datakiln.mesh.run_options import DecodeOptions
 from datakiln.mesh.solvers.mesh_cells import CellCache, MeshCells, padded_corners
 from datakiln.mesh.solvers.parts import MeshPart, Place, SourceField, SourceFrame

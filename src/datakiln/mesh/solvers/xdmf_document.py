@@ -13,7 +13,7 @@ from lxml import etree
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.mesh.hdf5_files import open_hdf5
+from datakiln.core.hdf5 import open_hdf5
 from datakiln.mesh.solvers.run_files import MAX_NESTING, parse_xml, referenced
 
 Element = Any

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datakiln.core.disk import require_space
+from datakiln.core.hdf5 import start_syncing
 from datakiln.core.progress import Progress
 from datakiln.mesh.format import (
     CELL_TYPE_ATTRIBUTE,
@@ -54,7 +55,7 @@ def assemble_split(compared: Path, decoded: Sequence[Path], split: str, options:
                     else:
                         _WRITERS[field["kind"]](group, name, _DecodedField(arrays, run, name, field), options)
             hdf5.link_position_alias(group)
-            synced = hdf5.start_syncing(file, synced)
+            synced = start_syncing(file, synced)
             progress.advance(sizes[index])
 
 

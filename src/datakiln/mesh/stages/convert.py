@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.disk import require_space
 from datakiln.core.errors import DataError, prefixed, warn
+from datakiln.core.hdf5 import start_syncing
 from datakiln.core.progress import Progress
 from datakiln.core.tfrecord import compression_of, records_in
 from datakiln.core.threads import ordered_map
@@ -76,7 +77,7 @@ def convert_split(files: Sequence[Path], options: RecordOptions, out: Path, *, t
             with prefixed(f"{record.file}, record {record.number}"):
                 notes.add(record)
             _write_record(file.create_group(str(index)), record, options.tiled)
-            synced = hdf5.start_syncing(file, synced)
+            synced = start_syncing(file, synced)
             progress.advance(record.span)
         if not len(file):
             raise DataError(f"{files[0]} holds no records.\nDownload it again, or leave its split out with `splits`.")

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,9 @@ from typing import Any
 import h5py
 import numpy as np
 import xxhash
-from isal import isal_zlib
 from numpy.typing import NDArray
 
-from datakiln.core.disk import start_writeback
+from datakiln.core.hdf5 import deflate_chunks, new_file
 from datakiln.mesh.format import (
     FIELDS_ATTRIBUTE,
     MESH_POSITION,
@@ -24,7 +22,6 @@ from datakiln.mesh.format import (
 )
 
 TILE_BYTES = 1 << 22
-METADATA_CACHE_BYTES = 1 << 16
 # Up to so many frames, a virtual field maps each one. Beyond, it maps blocks of frames: at 600 frames, stock h5py then
 # reads a sample at least three times as fast.
 MOST_DIRECT_MAPPINGS = 16
@@ -39,46 +36,16 @@ class CompressedChunks:
 
 
 def compress(array: NDArray[Any], rows: int = 1) -> CompressedChunks:
-    """Compress an array in pieces of `rows` along its first axis. The last piece is filled up with zeros."""
-    if spare := -len(array) % rows:
-        array = np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
-    count = len(array) // rows
-    # The shuffle filter stores the first byte of every value, then the second, and so on.
-    value_bytes = array.reshape(count, -1).view(np.uint8).reshape(count, -1, array.itemsize)
-    shuffled = np.ascontiguousarray(value_bytes.transpose(0, 2, 1))
-    return CompressedChunks(rows, [isal_zlib.compress(piece) for piece in shuffled])
+    """Compress an array in pieces of `rows` along its first axis."""
+    return CompressedChunks(rows, deflate_chunks(array, rows))
 
 
 def create_split_file(path: Path, metadata: str, fields: Mapping[str, Mapping[str, Any]]) -> h5py.File:
     """Return a new file with its root attributes. `fields` gives each field's `kind` and declared `shape`."""
-    file = _new_file(path)
+    file = new_file(path)
     file.attrs[METADATA_ATTRIBUTE] = metadata
     file.attrs[FIELDS_ATTRIBUTE] = json.dumps(fields)
     return file
-
-
-def start_syncing(file: h5py.File, synced: int) -> int:
-    """Set the disk to work on what was written after the first `synced` bytes, and return the file's size."""
-    descriptor = file.id.get_vfd_handle()
-    size = os.fstat(descriptor).st_size
-    start_writeback(descriptor, synced, size - synced)
-    return size
-
-
-def _new_file(path: Path) -> h5py.File:
-    """Create an HDF5 file without a lock or a time stamp, whose groups keep the order in which they are made."""
-    # `h5py.File(track_order=True)` would also stamp the root with the time, and no two builds would be the same.
-    creation, access = h5py.h5p.create(h5py.h5p.FILE_CREATE), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    creation.set_link_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
-    creation.set_obj_track_times(False)
-    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V110)
-    access.set_file_locking(False, True)
-    # Nothing is read back, and a cached virtual dataset takes many times the memory that HDF5 counts for it.
-    cache = access.get_mdc_config()
-    cache.set_initial_size = True
-    cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
-    access.set_mdc_config(cache)
-    return h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_TRUNC, creation, access))
 
 
 def write_static(
