@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from datakiln.core.errors import DataError
+from datakiln.core.errors import DataError, did_you_mean
 
 MANIFEST = "manifest.json"
 # The kinds share one sequence of format versions. Each writes the one in its `plan.py`, and reads all before it.
@@ -104,3 +104,15 @@ def published_file(folder: Path, name: str) -> Path:
     if not path.is_file() or path.stat().st_size != expected.size:
         raise DataError(f"{path} is missing, or is not of the manifest's size.\nRun `snakemake`, or copy it again.")
     return path
+
+
+def published_splits(folder: Path, kind: str) -> list[str]:
+    """Return the splits of a result that has an HDF5 file for each."""
+    return [name.removesuffix(".h5") for name in read_manifest(folder, kind).files if name.endswith(".h5")]
+
+
+def split_file(folder: Path, split: str, kind: str) -> Path:
+    """Return the path of a split's HDF5 file, once the manifest vouches for it."""
+    if split not in (splits := published_splits(folder, kind)):
+        raise DataError(f"{folder} has no split `{split}`. {did_you_mean(split, splits)}")
+    return published_file(folder, f"{split}.h5")

@@ -17,6 +17,11 @@ def split_of(name: str) -> str | None:
     return match[1] if match else None
 
 
+def is_shard(name: str) -> bool:
+    """Return whether a file's name says which of how many it is, as in `train-00003-of-00016`."""
+    return bool(_SHARD.search(name))
+
+
 def find_splits(folder: Path) -> dict[str, list[Path]]:
     """Return each split's files, with `train` first and `test` last."""
     splits = defaultdict(list)

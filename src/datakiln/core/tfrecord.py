@@ -21,7 +21,7 @@ FOOTER = struct.Struct("<I")
 # Protobuf parses nothing larger.
 MAX_RECORD_BYTES = 2**31 - 2**20
 BATCH_BYTES = 1 << 22
-BATCH_RECORDS = 4096
+BATCH_RECORDS = 1 << 14
 # A compressed file is read, and inflated, in pieces of these sizes.
 PACKED_BYTES = 1 << 16
 INFLATED_BYTES = 1 << 18

@@ -11,7 +11,7 @@ from datakiln.core.settings import DatasetSettings
 from datakiln.core.stage import Dataset, Stage
 
 # A source is offered to the kinds in this order. Any folder makes an archive, so that kind comes last.
-KINDS = ("mesh", "grid", "archive")
+KINDS = ("mesh", "records", "grid", "archive")
 
 
 class Planner(Protocol):
@@ -58,5 +58,5 @@ def unknown_source(path: Path) -> DataError:
     return DataError(
         f"{path} is nothing that datakiln reads.\n"
         "Leave it out. Name only NetCDF, GRIB or Zarr data, feather, Parquet or CSV tables, simulation output, "
-        "folders of TFRecords with their meta.json, or folders, zips and tars to pack."
+        "TFRecords, or folders, zips and tars to pack."
     )

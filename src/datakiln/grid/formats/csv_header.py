@@ -42,7 +42,7 @@ class HeaderSigns:
 
 
 @dataclass(frozen=True)
-class Header:
+class TextHeader:
     """The names of a text table's columns, and how and where its rows begin."""
 
     separator: str
@@ -61,15 +61,15 @@ class Header:
     """A backslash, where that marks a quote inside a text, as Spark and R write it. The standard doubles the quote."""
 
 
-def find_header(lines: Sequence[bytes], signs: HeaderSigns) -> Header:
+def find_header(lines: Sequence[bytes], signs: HeaderSigns) -> TextHeader:
     """Return the header among a file's first `lines`."""
     if lines and b"\x00" in lines[0]:
         raise DataError(f"it is not UTF-8 text.\n{SAVE_AS_UTF8}")
     first_words = (re.split(r"[\s_]", word.strip())[0] for word in signs.words)
     names_a_coordinate = re.compile(rf"(?<![a-z])({'|'.join(map(re.escape, first_words))})(?![a-z])", re.IGNORECASE)
     candidates = 0
-    best: Header | None = None
-    without_rows: Header | None = None
+    best: TextHeader | None = None
+    without_rows: TextHeader | None = None
     for number, line in enumerate(lines):
         # A title just above the header passes for one with a row of units, so the search covers that row too.
         reach = 0 if best and best.coordinates.keys() >= set(PLACES) else _LINES_TO_LOOK_FURTHER
@@ -106,7 +106,7 @@ def is_comment(line: str) -> bool:
     return bool(re.match(r"\s*(#(?!\w/?\w\b|\S+[!?]|##)|%)", line))
 
 
-def _likelihood(header: Header) -> tuple[int, bool, bool]:
+def _likelihood(header: TextHeader) -> tuple[int, bool, bool]:
     """Rank the lines that could be the header: by the coordinates named, then by how plainly rows follow."""
     return len(header.coordinates), header.separator != BLANKS, not header.units
 
@@ -115,7 +115,7 @@ def _decoded(line: bytes) -> str:
     return line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
 
 
-def _headers_in(line: str, number: int, signs: HeaderSigns) -> Iterator[Header]:
+def _headers_in(line: str, number: int, signs: HeaderSigns) -> Iterator[TextHeader]:
     """Yield the line as a header, for each separator with which it names coordinates. It may begin with `#`."""
     quote = "'" if line.startswith("'") else '"'
     for separator in SEPARATORS:
@@ -126,10 +126,10 @@ def _headers_in(line: str, number: int, signs: HeaderSigns) -> Iterator[Header]:
         except DataError:
             continue
         if len(names) > 1 and coordinates:
-            yield Header(separator, quote, names, coordinates, {}, len(names), number + 1)
+            yield TextHeader(separator, quote, names, coordinates, {}, len(names), number + 1)
 
 
-def _with_rows(header: Header, lines: Sequence[bytes], signs: HeaderSigns) -> Header | None:
+def _with_rows(header: TextHeader, lines: Sequence[bytes], signs: HeaderSigns) -> TextHeader | None:
     """Return the header with its units and its first row's place, or None if no row of data follows it."""
     units_seen = False
     for number in range(header.data_line, min(header.data_line + _LINES_BELOW_HEADER, len(lines))):
@@ -152,7 +152,7 @@ def _with_rows(header: Header, lines: Sequence[bytes], signs: HeaderSigns) -> He
     return None
 
 
-def _with_quoting(header: Header, lines: Sequence[bytes]) -> Header:
+def _with_quoting(header: TextHeader, lines: Sequence[bytes]) -> TextHeader:
     """Return the header with the first way of quoting that gives the first rows their number of fields.
 
     Where none does, it stays as it is, and the row at fault is reported when it is read.

@@ -23,7 +23,7 @@ from datakiln.grid.formats.csv_header import (
     BLANKS,
     MAX_PREAMBLE_BYTES,
     SAVE_AS_UTF8,
-    Header,
+    TextHeader,
     HeaderSigns,
     find_header,
     is_comment,
@@ -44,7 +44,7 @@ _CLOSE_THE_QUOTE = 'Close or remove any lone `"`.'
 class TextLayout:
     """All that decides what a text table is parsed to."""
 
-    header: Header
+    header: TextHeader
     offset: int
     """The byte of the text at which the rows begin."""
     names: tuple[str, ...]
@@ -133,7 +133,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
             raise DataError(f"it is cut short or damaged ({error!s:.100}).\nDownload or copy it again.") from None
 
 
-def _blocks(stream: BinaryIO, header: Header) -> Iterator[bytes]:
+def _blocks(stream: BinaryIO, header: TextHeader) -> Iterator[bytes]:
     """Yield the text in blocks of whole rows, of which there is at least one."""
     block = stream.read(BLOCK_BYTES)
     while more := stream.read(BLOCK_BYTES):
@@ -143,7 +143,7 @@ def _blocks(stream: BinaryIO, header: Header) -> Iterator[bytes]:
     yield block
 
 
-def _end_of_last_row(block: bytes, header: Header) -> int:
+def _end_of_last_row(block: bytes, header: TextHeader) -> int:
     """Return the position after the last line end that is not inside quotes."""
     quote = header.quote.encode()
 
@@ -178,7 +178,7 @@ def _parsed(layout: TextLayout, block: bytes) -> tuple[pa.RecordBatch, TextFindi
     return pa.record_batch(columns, layout.names), found
 
 
-def _fields(block: bytes, header: Header, names: Sequence[str]) -> pa.RecordBatch:
+def _fields(block: bytes, header: TextHeader, names: Sequence[str]) -> pa.RecordBatch:
     """Return these columns of a block as text, without comments, empty rows and headers that repeat."""
     every = [*header.names, *(f"\0{number}" for number in range(header.fields - len(header.names)))]
     beyond = every[len(header.names) :]
@@ -201,7 +201,7 @@ def _fields(block: bytes, header: Header, names: Sequence[str]) -> pa.RecordBatc
     return batch
 
 
-def _split(block: bytes, header: Header, every: list[str], names: list[str]) -> pa.RecordBatch:
+def _split(block: bytes, header: TextHeader, every: list[str], names: list[str]) -> pa.RecordBatch:
     """Split a block into the columns `every`, and return those that are in `names`."""
     uneven: list[str] = []
 
@@ -235,7 +235,7 @@ def _split(block: bytes, header: Header, every: list[str], names: list[str]) -> 
     return pa.record_batch([column.combine_chunks() for column in table.columns], table.column_names)
 
 
-def _split_at_blanks(lines: pa.Array, header: Header) -> pa.RecordBatch:
+def _split_at_blanks(lines: pa.Array, header: TextHeader) -> pa.RecordBatch:
     lines = pc.utf8_trim_whitespace(lines)
     lines = lines.filter(pc.match_substring_regex(lines, "^[^#%]"))
     fields = pc.ascii_split_whitespace(lines)
@@ -245,7 +245,7 @@ def _split_at_blanks(lines: pa.Array, header: Header) -> pa.RecordBatch:
     return pa.record_batch(columns, header.names)
 
 
-def _without_remarks(batch: pa.RecordBatch, header: Header) -> pa.RecordBatch:
+def _without_remarks(batch: pa.RecordBatch, header: TextHeader) -> pa.RecordBatch:
     """Drop the comments that happen to have as many fields as a row, and the headers of files that were joined."""
     name = min(header.coordinates.values(), key=header.names.index)
     coordinate, words = batch[name], filter(None, (name, header.units.get(name)))
@@ -272,7 +272,7 @@ def _comma_votes(column: pa.Array) -> int:
     return sure(",") - sure(".")
 
 
-def _check_quotes(batch: pa.RecordBatch, header: Header) -> None:
+def _check_quotes(batch: pa.RecordBatch, header: TextHeader) -> None:
     """Refuse a text that holds whole rows: a quote that is never closed takes in the rows below it."""
     separator = re.escape(header.separator)
     whole_row = rf"[\r\n]([^\r\n{separator}]*{separator}){{{min(len(header.names) - 1, 50)}}}"
@@ -283,7 +283,7 @@ def _check_quotes(batch: pa.RecordBatch, header: Header) -> None:
             raise DataError(f"the text {text!r:.60} in `{name}` takes in other rows.\n{_CLOSE_THE_QUOTE}")
 
 
-def _uneven_row(text: str, header: Header, count: int, is_cut: bool = False) -> DataError:
+def _uneven_row(text: str, header: TextHeader, count: int, is_cut: bool = False) -> DataError:
     """Return the error for a row of `count` fields, too few or too many, whose values may be in the wrong columns."""
     cells, expected = split_line(text, header.separator, header.quote, header.escape), len(header.names)
     hint = " If R wrote it, pass `row.names = FALSE`." if count == expected + 1 else ""

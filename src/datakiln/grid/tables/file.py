@@ -35,7 +35,7 @@ from datakiln.grid.tables.columns import (
     not_a_number,
     with_clock,
 )
-from datakiln.grid.tables.layout import Coordinates, MapLayout, find_layout, no_rows
+from datakiln.grid.tables.layout import CoordinateColumns, RowLayout, find_layout, no_rows
 from datakiln.grid.tables.maps import TableMaps
 from datakiln.grid.tables.times import TimeColumns, find_time_columns
 from datakiln.grid.timeline import DAY, Integers, Timeline
@@ -52,8 +52,8 @@ class TableLocation:
 
     columns: dict[str, str]
     """The column of each field, by the field's name."""
-    coordinates: Coordinates
-    layout: MapLayout | None
+    coordinates: CoordinateColumns
+    layout: RowLayout | None
     """None for scattered points."""
     text: TextLayout | None
     """How to parse the file, if it is text."""
@@ -179,7 +179,7 @@ def _fields_of(
     for role in PLACES:
         if role not in places and (places or times is None or options.points or options.row_step):
             raise DataError(f"{table.path}: {missing_coordinate(role, names)}")
-    coordinates = Coordinates(places, times)
+    coordinates = CoordinateColumns(places, times)
 
     # Under `row_step`, an hour that is not needed for the step is a variable like any other.
     taken = {*named.values(), *coordinates.names, *(times.all_names if times and not options.row_step else ())}
@@ -259,7 +259,7 @@ def _record_times(table: Table, times: TimeColumns, stamps: Integers) -> RecordT
     return RecordTimes(len(stamps), stamps[:0], precision=times.precision, problem=problem, cycle=tuple(cycle.tolist()))
 
 
-def _has_years_in_a_part(layout: MapLayout) -> bool:
+def _has_years_in_a_part(layout: RowLayout) -> bool:
     """Return whether a job for each year would decode the file more than twice over."""
     spans = layout.spans[layout.spans[:, 1] > layout.spans[:, 0]]
     years = Timeline("year").steps_at(layout.stamps)
@@ -287,7 +287,7 @@ def _check_is_whole(table: Table, text: TextLayout, last_lines: Sequence[str], r
         )
 
 
-def _survey_points(table: Table, coordinates: Coordinates) -> tuple[Points, Integers]:
+def _survey_points(table: Table, coordinates: CoordinateColumns) -> tuple[Points, Integers]:
     """Return the number and the extent of the points, and the first and the last moment of each day."""
 
     def ends_of_days(seconds: Integers) -> Integers:

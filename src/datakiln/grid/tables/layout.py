@@ -23,7 +23,7 @@ MAX_RECORDS = 5_000_000
 """The distinct times in one gridded table, or the rows of a series. A century of hours has 876,600."""
 MAX_LEVELS = 1000
 BINS_PER_DEGREE = 2**17
-"""Coordinates are counted in bins far narrower than `SNAP`, so that jitter does not make the counts grow with rows."""
+"""CoordinateColumns are counted in bins far narrower than `SNAP`, so that jitter does not make the counts grow with rows."""
 RARE = 20
 """A coordinate is rare if the median one has this many times as many rows."""
 LEAST_FILLED = 0.02
@@ -47,7 +47,7 @@ class Located(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Coordinates:
+class CoordinateColumns:
     """The columns that give a row's place and time."""
 
     places: dict[str, str]
@@ -80,7 +80,7 @@ class Coordinates:
 
 
 @dataclass(frozen=True, eq=False)
-class MapLayout:
+class RowLayout:
     """The axes of a gridded table, or of a series, which has one cell, and where its records lie in the file."""
 
     stamps: Integers
@@ -140,8 +140,8 @@ def no_rows(table: Table) -> DataError:
 
 
 def find_layout(
-    table: Table, coordinates: Coordinates, level_names: Sequence[str], options: ReadOptions
-) -> tuple[MapLayout, Integers]:
+    table: Table, coordinates: CoordinateColumns, level_names: Sequence[str], options: ReadOptions
+) -> tuple[RowLayout, Integers]:
     """Return a table's layout, and the number of rows in each record. `level_names` may turn out to be dimensions."""
     counts, ends, in_row_order = _survey(table, coordinates)
     stamps, rows = counts.pop("time")
@@ -163,7 +163,7 @@ def find_layout(
         labels, label_rows = counts["longitude"]
         counts["longitude"] = _merged([_Counts(labels - 360 * np.floor((labels - west + SNAP) / 360), label_rows)])
     latitude, longitude = (_snapped(table, counts[role]) for role in PLACES)
-    layout = MapLayout(
+    layout = RowLayout(
         stamps.astype(np.int64), latitude.values, longitude.values, west is not None, spans, bool(is_ordered), {}
     )
     _check_fills_grid(table, coordinates, layout, rows, options)
@@ -182,7 +182,7 @@ def find_layout(
     return replace(layout, stamps=moments, spans=spans, is_ordered=True, by_row=True), np.ones_like(moments)
 
 
-def _survey(table: Table, coordinates: Coordinates) -> tuple[dict[str, _Counts], Integers, list[Integers]]:
+def _survey(table: Table, coordinates: CoordinateColumns) -> tuple[dict[str, _Counts], Integers, list[Integers]]:
     """Read all coordinates, and return the counts of `latitude`, `longitude` and `time`, and two things by batch.
 
     Those are (batch, 4): its part, its first and its last moment, and whether they ascend; and a series' moments.
@@ -275,7 +275,7 @@ def _not_on_a_grid(table: Table, evidence: str) -> NotOnAGridError:
 
 
 def _check_fills_grid(
-    table: Table, coordinates: Coordinates, layout: MapLayout, rows: Integers, options: ReadOptions
+    table: Table, coordinates: CoordinateColumns, layout: RowLayout, rows: Integers, options: ReadOptions
 ) -> None:
     """Refuse scattered points. They lie on the grid of all their latitudes and longitudes, but fill little of it."""
     fewer, more = sorted((len(layout.latitude), len(layout.longitude)))
@@ -356,7 +356,7 @@ def _check_for_stray_years(steps: Integers, rows: Integers, timeline: Timeline) 
         warn(f"{problem} Such rows are kept: correct the year if it is mistyped.")
 
 
-def _levels(table: Table, coordinates: Coordinates, layout: MapLayout, name: str, record: int) -> NDArray[Any] | None:
+def _levels(table: Table, coordinates: CoordinateColumns, layout: RowLayout, name: str, record: int) -> NDArray[Any] | None:
     """Return a column's ascending values if it is a dimension, judging by the rows of one record.
 
     A `depth` is a dimension if it differs between rows of one cell. Otherwise it is a variable, such as bathymetry.

@@ -22,7 +22,7 @@ from datakiln.core.wording import counted
 from datakiln.grid.field import Field, StoredMap
 from datakiln.grid.format import TimeStep
 from datakiln.grid.tables.columns import Rows, Table
-from datakiln.grid.tables.layout import Coordinates, MapLayout, nearest
+from datakiln.grid.tables.layout import CoordinateColumns, RowLayout, nearest
 from datakiln.grid.timeline import Integers, Timeline, moment_text
 
 BAND_BYTES = 1 << 25
@@ -49,8 +49,8 @@ class TableMaps(ExitStack):
     def __init__(
         self,
         table: Table,
-        coordinates: Coordinates,
-        layout: MapLayout,
+        coordinates: CoordinateColumns,
+        layout: RowLayout,
         columns: Mapping[Field, str],
         records: range,
         row_step: TimeStep | None,

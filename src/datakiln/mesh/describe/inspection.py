@@ -14,7 +14,7 @@ from datakiln.mesh.describe.results import describe_split_file, split_tables, st
 from datakiln.mesh.describe.run_survey import describe_runs, suggest_for_runs
 from datakiln.mesh.format import STATISTICS_FILE
 from datakiln.mesh.read.split_file import SplitFile
-from datakiln.mesh.read.trajectories import published_splits, split_path
+from datakiln.core.manifest import published_splits, split_file
 from datakiln.mesh.runs.finding import find_runs
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -61,14 +61,10 @@ def describe(path: Path) -> list[TextTable] | None:
 
 def describe_result(folder: Path) -> list[TextTable]:
     """Describe the splits, fields and statistics of a result folder."""
-    splits = {split: SplitFile(split_path(folder, split)) for split in published_splits(folder)}
+    splits = {split: SplitFile(split_file(folder, split, "mesh")) for split in published_splits(folder, "mesh")}
     statistics = folder / STATISTICS_FILE
     return [*split_tables(splits), *(statistics_tables(statistics) if statistics.exists() else [])]
 
 
-def verify(file: Path) -> str | None:
-    """Check every record of a TFRecord file against its checksums, and say what was checked."""
-    if not split_of(file.name):
-        return None
-    sizes = [len(record.payload()) for record in records_in(file)]
-    return f"{file}: {counted(len(sizes), 'record')}, {size_text(sum(sizes))}, all match their checksums."
+def verify(file: Path) -> None:
+    """No file of a solver holds checksums, and the kind `records` checks TFRecords."""

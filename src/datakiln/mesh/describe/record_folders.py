@@ -14,12 +14,12 @@ from datakiln.mesh.tfrecords.metadata import METADATA_NAMES, metadata_file, read
 
 def suggest_for_records(source: Path) -> list[Suggestion] | None:
     """Return the settings for a folder of TFRecords, or None if `source` is none."""
-    if source.is_file() and split_of(source.name):
+    if source.is_file() and split_of(source.name) and metadata_file(source.parent):
         raise DataError(f"{source} is one split.\nName its folder, {source.parent}, which also holds the metadata.")
-    if not source.is_dir() or not (splits := find_splits(source)):
+    if not source.is_dir() or not (splits := find_splits(source)) or (path := metadata_file(source)) is None:
         return None
-    if (path := metadata_file(source)) is None:
-        raise DataError(f"{source} holds TFRecords, but no meta.json to say what is in them.\nPut it beside them.")
+    if (source / "dataset_info.json").exists():  # TensorFlow Datasets writes a metadata.json of its own.
+        return None
     return [
         Suggestion("splits", list(splits)),
         Suggestion("fields", [field.name for field in read_metadata(path).fields], "remove those that you do not need"),

@@ -18,7 +18,7 @@ from datakiln.mesh.format import CELL_TYPES, CELLS, CORNER_POSITION, EDGES, POSI
 from datakiln.mesh.read.graphs import EdgeArrays, GraphBuilder, resolve_radius
 from datakiln.mesh.read.noise import SharedEpoch, TrainingNoise
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
-from datakiln.mesh.read.trajectories import split_path
+from datakiln.core.manifest import split_file
 
 Sample = dict[str, Any]
 
@@ -78,7 +78,7 @@ class FrameDataset(Reader):
             raise ValueError("Choose one of `neighbours`, `radius` and `edges=False`.")
         self._points, self._neighbours, self._has_edges = points, neighbours, edges
         self._seed, self._epoch = seed, None if seed is None else SharedEpoch()
-        self._pinned = PinnedFile(split_path(Path(folder), split))
+        self._pinned = PinnedFile(split_file(Path(folder), split, "mesh"))
         self._history, self._future, self._radius, self._noise_stds = history, future, radius, noise or {}
         self._open()
         frames = [self._file.frames(index) for index in range(len(self._file))]

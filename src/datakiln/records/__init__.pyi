@@ -1,0 +1,3 @@
+from .read.dataset import RecordDataset, collate
+
+__all__ = ["RecordDataset", "collate"]

@@ -1,0 +1,1 @@
+"""What `init`, `inspect` and the report say of records."""
