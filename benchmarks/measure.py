@@ -27,7 +27,7 @@ _LAUNCHER = """
 import os, subprocess, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=sys.stderr).pid, 0)
-print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -37,8 +37,13 @@ class Run:
     seconds: float
     peak_mb: float = 0.0
     """Resident memory of the largest process."""
+    cpu_seconds: float = 0.0
     asked_mb: int = 0
     """For a stage: the memory that its rule asks of a cluster."""
+
+    @property
+    def on_cpu(self) -> "Run":
+        return Run(self.cpu_seconds)
 
     def __str__(self) -> str:
         return f"{self.seconds:.3g} s" + (f", {self.peak_mb:,.0f} MB" if self.peak_mb else "")
@@ -55,9 +60,9 @@ def run(command: Sequence[object], cwd: Path | None = None) -> Run:
 
 
 def timed(work: Callable[[], object]) -> Run:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     work()
-    return Run(time.perf_counter() - start)
+    return Run(time.perf_counter() - start, cpu_seconds=time.process_time() - cpu_start)
 
 
 def medians(contenders: Mapping[Any, Callable[[], Run]], rounds: int = 3) -> dict[Any, Run]:
@@ -74,6 +79,7 @@ def median(runs: Sequence[Run]) -> Run:
     return Run(
         statistics.median(each.seconds for each in runs),
         statistics.median(each.peak_mb for each in runs),
+        statistics.median(each.cpu_seconds for each in runs),
         runs[0].asked_mb,
     )
 
@@ -83,12 +89,12 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="datakiln-bench-")
 
 
-def run_snakemake(folder: Path, datasets: Mapping[str, Any]) -> Run:
-    """The whole `snakemake --cores 16` in `folder`, from nothing and without reports."""
+def run_snakemake(folder: Path, datasets: Mapping[str, Any], *, report: bool = True) -> Run:
+    """The whole `snakemake --cores 16` in `folder`, from nothing."""
     for made in ("results", ".snakemake"):
         shutil.rmtree(folder / made, ignore_errors=True)
     os.sync()
-    (folder / "config.json").write_text(json.dumps({"report": False, "datasets": datasets}, default=str))
+    (folder / "config.json").write_text(json.dumps({"report": report, "datasets": datasets}, default=str))
     return rerun_snakemake(folder)
 
 
@@ -118,7 +124,7 @@ def run_stage(folder: Path, settings: Mapping[str, Any], label: str, threads: in
     shutil.rmtree(plan.entry(stage).folder, ignore_errors=True)
     os.sync()
     done = run([*stage_command(plan, stage), "--threads", threads, "--log", folder / "stage.log"])
-    return Run(done.seconds, done.peak_mb, plan.cost(stage, threads).mem_mb)
+    return Run(done.seconds, done.peak_mb, done.cpu_seconds, plan.cost(stage, threads).mem_mb)
 
 
 def _plan(folder: Path, settings: Mapping[str, Any], report: bool) -> Plan:
@@ -154,6 +160,26 @@ def ratio_row(
     else:
         goal = f"at least {at_least}" if at_least else ""
         row(measure, f"{time_text}, {ratio:.2f} times as fast as {other}", goal, ratio >= (at_least or 0))
+
+
+def memory_row(measure: str, ours: Run, most_mb: float = 400) -> None:
+    row(f"{measure}: the largest process", f"{ours.peak_mb:,.0f} MB", f"at most {most_mb:,.0f}", ours.peak_mb <= most_mb)
+
+
+def baseline(name: str, folder: Path, *arguments: object) -> Run:
+    """One of the scripts in baselines/, run in `folder`."""
+    return run([sys.executable, BASELINES / f"{name}.py", *arguments], folder)
+
+
+def chosen(description: str | None, cases: Mapping[str, Callable[[Path, int], None]]) -> None:
+    """Run the cases that the command line names, or all. Each gets an empty folder, and what to divide its size by."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmark itself")
+    parser.add_argument("cases", nargs="*", help=", ".join(cases))
+    arguments = parser.parse_args()
+    for name in arguments.cases or cases:
+        with scratch() as folder:
+            cases[name](Path(folder), 10 if arguments.quick else 1)
 
 
 def memory_rows(cases: Mapping[str, Mapping[str, Run]]) -> None:

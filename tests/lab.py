@@ -28,6 +28,8 @@ DATASETS = {
     },
     "files": {"kind": "archive", "source": "data/files"},
 }
+RECORDS = {"rows": {"kind": "records", "source": "data/rows/train.tfrecord"}}
+"""Most tests of reruns do without a fourth dataset. tests/records/other_values.py writes its source."""
 CUBES = {f"sea/cube-{split}" for split in ("train", "valid", "test")}
 INDEXES = {f"sea/index-{split}" for split in ("train", "valid", "test")}
 

@@ -15,9 +15,11 @@ import yaml
 from datakiln.core.errors import DataError
 from datakiln.pipeline.config.files import gather_config
 from datakiln.pipeline.config.validation import validate_config
+from datakiln.pipeline.fetch.sources import DatasetSources
 from datakiln.pipeline.plans import make_plans
-from datakiln.pipeline.run.commands import publish_command, select_command, stage_command
+from datakiln.pipeline.run.commands import fetch_command, publish_command, select_command, stage_command
 from datakiln.pipeline.store.audit import apply_audit, audit
+from datakiln.pipeline.store.datasets import DatasetStore
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 EXAMPLE = REPOSITORY / "resources" / "example"
@@ -71,6 +73,10 @@ class Project:
             run_script(publish_command(plan))
 
         with contextlib.chdir(self.folder):
+            config = validate_config(gather_config([]))
+            for name, settings in config.datasets.items():
+                if not settings.frozen and (sources := DatasetSources(config.output_dir, settings)).pending:
+                    run_script(fetch_command(DatasetStore(config.output_dir, name), sources.fetches))
             for plan in self.plans().values():
                 bring_up_to_date(plan)
         return computed

@@ -24,7 +24,7 @@ _OPENING_LINES = ("Workflow has started", "Assuming unrestricted shared filesyst
 _INTERRUPTION = "Terminating processes"
 _NEWS = (_INTERRUPTION, "Nothing to be done", "Will exit after", "Waiting at most")
 _ECHOES_OF_A_FAILURE = ("Exiting because a job execution failed", "At least one job did not complete successfully")
-_JOB_SCRIPTS = ("run_stage.py", "select_version.py", "publish_version.py")
+_JOB_SCRIPTS = ("fetch_sources.py", "run_stage.py", "select_version.py", "publish_version.py")
 
 MOST_SILENT_FAILURES = 3
 

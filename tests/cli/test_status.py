@@ -16,7 +16,8 @@ def test_status_names_the_change_and_the_work_in_the_users_terms(lab):
     lab.save()
     before = lab.records(), lab.published()
     assert lab.datakiln("status", check=False).splitlines() == [
-        "flow: source test.tfrecord changed: the test HDF5 file will be rebuilt",
+        "flow: source test.tfrecord changed: the test HDF5 file will be rebuilt, "
+        "and the check of the trajectories where the input differs",
         "sea: patch 2 -> 4: 3 indexes will be rebuilt",
         "files: the source changed (3 -> 4 files): the archive will be rebuilt",
         "more: not built yet: the archive will be built",

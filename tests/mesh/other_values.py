@@ -1,6 +1,7 @@
 """For each setting of the kind, another value than the lab's, for tests/pipeline/test_settings.py."""
 
 import shutil
+from pathlib import Path
 
 from tests.mesh.solvers import velocity, write_ensight
 
@@ -10,7 +11,7 @@ OTHER_VALUES = {
     "fields": ["velocity"],
     "dimensions": 2,
     "node_types": {"inlet": 4},
-    "cell_type": "triangle",
+    "cell_type": "tetrahedron",
     "limit": 1,
     "static": "tiled",
     "compression": "gzip",
@@ -31,8 +32,10 @@ def prepare(lab, name, key):
     """Make what trying `key` needs, before the first build. `name` is the lab's dataset of this kind."""
     if key in ("dimensions", "node_types", "times", "location", "regions", "parameters", "geometry", "derived"):
         lab.change(name, source=str(write_ensight(lab.data / "run", velocity())))
+    if key == "cell_type":
+        lab.change(name, source=str(Path(__file__).parent / "cases" / "quads_3d" / "in"))
     if key == "geometry":
         lab.change(name, geometry=["inlet"], derived=["distance"])
     (lab.data / "parameters.json").write_text('{"Re": 100}')
     shutil.copytree(lab.data / "flow", lab.data / "other-flow")
-    shutil.copy(lab.data / "flow" / "valid.tfrecord", lab.data / "other-flow" / "train.tfrecord")
+    (lab.data / "other-flow" / "valid.tfrecord").rename(lab.data / "other-flow" / "train.tfrecord")

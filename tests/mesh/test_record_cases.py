@@ -24,7 +24,8 @@ def assert_velocities(folder):
     runs = Trajectories(folder, "train")
     assert len(runs) > 1
     for number, run in enumerate(runs):
-        np.testing.assert_allclose(run["velocity"], velocity(number, 5)[..., : run["velocity"].shape[2]], rtol=1e-6)
+        frame, node, axis = np.indices(run["velocity"].shape)
+        np.testing.assert_allclose(run["velocity"], 100 * number + 10 * frame + node + axis / 10, rtol=1e-6)
 
 
 def zlib_case(project):

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
+from datakiln.core.errors import DataError
 from datakiln.mesh import FrameDataset, Trajectories
 from tests.mesh import solvers
 from tests.mesh.solvers import (

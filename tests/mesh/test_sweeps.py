@@ -153,9 +153,18 @@ def test_other_solvers_files_give_what_was_written(project, suffix):
     grid = pyvista().ImageData(dimensions=(3, 4, 2)).cast_to_unstructured_grid()
     cells, values = grid.cells.reshape(-1, 9)[:, [1, 2, 4, 3, 5, 6, 8, 7]], np.arange(24.0)
     path = project.folder / f"a{suffix}"
-    if suffix == ".hdf":
-        written = pyvista().UnstructuredGrid({12: cells}, grid.points)
-        written["T"] = values
+    written = pyvista().UnstructuredGrid({12: cells}, grid.points)
+    written["T"] = values
+    if suffix == ".exo":
+        from vtkmodules.vtkIOExodus import vtkExodusIIWriter
+
+        meshio.write_points_cells(path, grid.points, [("hexahedron", cells)], {"T": values})
+        with pytest.raises(DataError, match="meshio convert"):
+            build(project, path)
+        writer = vtkExodusIIWriter(file_name=str(path))
+        writer.SetInputData(written)
+        writer.Write()
+    elif suffix == ".hdf":
         written.save(path.with_suffix(".vtkhdf"))
         path.with_suffix(".vtkhdf").rename(path)
     else:

@@ -58,7 +58,7 @@ def test_a_run_killed_in_each_step_resumes_without_repeating_a_finished_stage(un
 def test_publishing_killed_over_earlier_results_leaves_no_mix_and_needs_no_rebuild(lab):
     lab.change("flow", limit=1, splits=["train", "test"])
     (lab.folder / "faults").mkdir()
-    for script in ("mesh_convert", "mesh_statistics", "select_version"):
+    for script in ("mesh_convert", "mesh_check", "mesh_statistics", "select_version"):
         (lab.folder / "faults" / script).mkdir()
     lab.inject("kill")
     assert lab.start().wait() == -signal.SIGKILL

@@ -6,6 +6,7 @@ import pytest
 from pyarrow import feather
 
 from datakiln.core.errors import DataError
+from tests.lab import sea_table
 
 NEW_STAGES = {"new/fit", "new/cube-new", "new/index-new"}
 

@@ -51,7 +51,7 @@ def with_sources(**source):
         (with_settings("files") | {"output": "x"}, "config: `output` is not a setting. Did you mean `output_dir`?"),
         (with_settings("files") | {"output_dir": "a{b}"}, "config: `output_dir`: Snakemake cannot write to a path"),
         ({"datasets": {"x": {"kind": "mesh"}}}, "x: `source` is missing"),
-        ({"datasets": {"x": {"source": "y"}}}, "x: `kind` is missing. Choose from: mesh, grid, archive."),
+        ({"datasets": {"x": {"source": "y"}}}, "x: `kind` is missing. Choose from: mesh, records, grid, archive."),
         ({"datasets": {"kind": "mesh", "source": "y"}}, "a dataset needs `kind` and `source`, indented under its name"),
         ({"datasets": None}, "config: `datasets` cannot be empty"),
     ],

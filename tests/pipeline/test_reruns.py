@@ -53,7 +53,7 @@ def test_two_settings_that_swap_values_and_one_flipped_boolean_are_caught(lab):
 def test_the_valid_years_rebuild_that_split_and_the_train_years_every_split(lab):
     splits = lab.datasets["sea"]["splits"]
     lab.change("sea", splits=splits | {"valid": [2003, 2004]})
-    assert lab.rerun() == {"sea/load-source-2000", "sea/cube-valid", "sea/index-valid", "sea/check"}
+    assert lab.rerun() == {"sea/cube-valid", "sea/index-valid"}
     assert not list(lab.results.glob("sea/*valid_2003_2003*"))
     lab.assert_fresh()
     lab.change("sea", splits=splits | {"train": [2000, 2001]})
@@ -62,11 +62,12 @@ def test_the_valid_years_rebuild_that_split_and_the_train_years_every_split(lab)
 
 
 def test_sources_replaced_by_older_files_rebuild_only_what_reads_them(lab):
-    shutil.copy(lab.data / "flow/valid.tfrecord", lab.data / "flow/test.tfrecord")
+    for name, other in (("valid", "spare"), ("test", "valid"), ("spare", "test")):
+        (lab.data / f"flow/{name}.tfrecord").rename(lab.data / f"flow/{other}.tfrecord")
     (lab.data / "files/deep/er/c.txt").write_text("DEEP/ER/C.TXT")
     backdate(lab.data / "flow/test.tfrecord")
     backdate(lab.data / "files/deep/er/c.txt")
-    assert lab.rerun() == {"flow/convert-test", "files/pack"}
+    assert lab.rerun() == {"flow/convert-valid", "flow/convert-test", "flow/check", "files/pack"}
     lab.assert_fresh()
 
 

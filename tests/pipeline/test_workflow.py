@@ -87,7 +87,7 @@ print(*sys.modules)
     unbuilt_lab.run([sys.executable, "-c", program])  # Only the first run opens the sources.
     imported = set(unbuilt_lab.run([sys.executable, "-c", program]).stdout.split())
     assert {"datakiln.mesh.plan", "datakiln.grid.plan", "datakiln.archive.plan"} <= imported
-    assert not imported & {"h5py", "pyarrow", "sklearn", "matplotlib", "torch", "tensorflow", "snakemake"}
+    assert not imported & {"h5py", "fsspec", "sklearn", "matplotlib", "torch", "tensorflow", "snakemake"}
 
 
 def import_as_module(lab, statement, needed):

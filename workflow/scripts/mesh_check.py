@@ -1,8 +1,8 @@
 """Check the converted trajectories of all splits against each other."""
 
 from datakiln.mesh.stages.check import check_records
-from datakiln.mesh.tfrecords.convert_options import CheckOptions
+from datakiln.mesh.tfrecords.convert_options import TrajectoryCheckOptions
 from datakiln.pipeline.run.job import running_job
 
-with running_job(CheckOptions) as job:
+with running_job(TrajectoryCheckOptions) as job:
     check_records(job.inputs, job.options, job.out)

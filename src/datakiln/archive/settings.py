@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from datakiln.core.settings import DatasetSettings, UserPath
+from datakiln.core.settings import DatasetSettings, SourcePath
 
 
 class ArchiveSettings(DatasetSettings):
     """Many small files, from folders, zips or tars, as one FFRecord file."""
 
     kind: Literal["archive"]
-    source: UserPath | tuple[UserPath, ...] = Field(
+    source: SourcePath | tuple[SourcePath, ...] = Field(
         description="A folder, a zip or a tar (plain, gz, bz2 or xz), or a glob or a list of those. "
         "Their contents are merged into one tree, and links are followed."
     )
@@ -20,6 +20,11 @@ class ArchiveSettings(DatasetSettings):
     )
     exclude: tuple[str, ...] = Field(
         default=(), description="Patterns, as in `.gitignore`, of what to leave out. They win over `include`."
+    )
+
+    unpack: tuple[str, ...] = Field(
+        default=(),
+        description="Patterns of members that are zips or tars themselves. Each becomes a folder of its name, less the suffix.",
     )
 
     @field_validator("source", mode="before")

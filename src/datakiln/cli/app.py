@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ import typer
 
 from datakiln.cli import archive
 from datakiln.core.disk import disable_hdf5_locks
-from datakiln.core.errors import collected_warnings
+from datakiln.core.errors import DataError, collected_warnings
 from datakiln.pipeline.run.console import exit_on_error
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ ConfigFiles = Annotated[
     list[Path] | None,
     typer.Option("--configfile", help="A config file, in place of config/config.yaml. May be repeated."),
 ]
+StorageOptions = Annotated[str, typer.Option(help="What fsspec needs to open a URL, such as '{anon: true}'.")]
 Directory = Annotated[Path, typer.Option("--directory", "-d", help="The working folder.")]
 
 
@@ -47,17 +49,19 @@ def _datakiln(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The working folder to make.")],
     sources: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
-            metavar="[SOURCE]...", help="Files, folders or globs. Products that belong together become one dataset."
+            metavar="[SOURCE]...",
+            help="Files, folders, globs or URLs. Products that belong together become one dataset.",
         ),
     ] = None,
     example: Annotated[bool, typer.Option("--example", help="Add the example's data and datasets.")] = False,
+    storage_options: StorageOptions = "{}",
 ) -> None:
     """Make a working folder, with a config written from a look at each source. Overwrites nothing."""
     from datakiln.cli.init import make_working_folder
 
-    make_working_folder(folder, sources or [], example=example)
+    make_working_folder(folder, sources or [], _mapping_in(storage_options), example=example)
 
 
 @app.command()
@@ -69,11 +73,14 @@ def status(configfile: ConfigFiles = None, directory: Directory = Path()) -> Non
 
 
 @app.command()
-def inspect(path: Annotated[Path, typer.Argument(help="A source, a result folder, or a file of either.")]) -> None:
+def inspect(
+    path: Annotated[str, typer.Argument(help="A source or its URL, a result folder, or a file of either.")],
+    storage_options: StorageOptions = "{}",
+) -> None:
     """Describe a source or a result."""
     from datakiln.cli.inspect import show_description
 
-    show_description(path)
+    show_description(path, _mapping_in(storage_options))
 
 
 @app.command()
@@ -87,7 +94,12 @@ def verify(path: Annotated[Path, typer.Argument(help="A result folder, an .ffr f
 @app.command()
 def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="List what would go, and remove nothing.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Also remove results whose source files are gone.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Also remove downloads that the config does not name, and results whose sources are gone."
+        ),
+    ] = False,
     configfile: ConfigFiles = None,
     directory: Directory = Path(),
 ) -> None:
@@ -95,6 +107,15 @@ def clean(
     from datakiln.cli.clean import clean_store
 
     clean_store(_enter(directory, configfile), dry_run=dry_run, force=force)
+
+
+def _mapping_in(text: str) -> dict[str, object]:
+    import yaml
+
+    with suppress(yaml.YAMLError):
+        if isinstance(mapping := yaml.safe_load(text), dict):
+            return mapping
+    raise DataError("`--storage-options` takes a mapping in YAML.\nWrite it as in --storage-options '{anon: true}'.")
 
 
 def _enter(directory: Path, files: list[Path] | None) -> "Config":

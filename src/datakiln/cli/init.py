@@ -1,14 +1,19 @@
 """`datakiln init`, which makes a working folder."""
 
 import os
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from datakiln.cli.arguments import Arguments
 from datakiln.cli.proposals import datasets_text
+from datakiln.core.addresses import without_secrets
 from datakiln.core.errors import DataError
 from datakiln.core.locations import BUNDLE
 from datakiln.pipeline.config.files import DEFAULT_CONFIG, read_config_file
+from datakiln.pipeline.config.validation import TopLevel
 
 SNAKEFILE_TEXT = '''\
 from datakiln import SNAKEFILE
@@ -32,17 +37,19 @@ datasets:
 
 NO_DATASETS = """\
   # my_data:
-  #   kind: archive  # or mesh, or grid
+  #   kind: archive  # or grid, mesh or records
   #   source: data/my_folder
 """
 
 
-def make_working_folder(folder: Path, sources: Sequence[Path], *, example: bool) -> None:
-    """Write a Snakefile, profiles and a config for `sources` into `folder`. Nothing is written if a source is bad."""
+def make_working_folder(folder: Path, sources: Sequence[str], options: Mapping[str, Any], *, example: bool) -> None:
+    """Write a Snakefile, profiles and a config for `sources` into `folder`. None of it is written if a source is bad."""
     taken = list(read_config_file(BUNDLE / DEFAULT_CONFIG)["datasets"]) if example else []
-    entries, has_datasets = datasets_text(sources, folder, taken), bool(sources or example)
+    arguments = Arguments(sources, folder / TopLevel.model_fields["output_dir"].default, options)
+    entries, has_datasets = datasets_text(arguments, folder, taken, options), bool(sources or example)
     head = (BUNDLE / DEFAULT_CONFIG).read_text(encoding="utf-8") if example else CONFIG_HEAD
     config = head + (entries if has_datasets else NO_DATASETS)
+    shown = re.sub("(storage_options:).*", r"\1 ...", without_secrets(config))
 
     files = {Path("Snakefile"): SNAKEFILE_TEXT.encode(), DEFAULT_CONFIG: config.encode()}
     files |= {path.relative_to(BUNDLE): path.read_bytes() for path in _bundled_files(example)}
@@ -52,10 +59,10 @@ def make_working_folder(folder: Path, sources: Sequence[Path], *, example: bool)
     if DEFAULT_CONFIG in kept and has_datasets:
         raise DataError(
             f"{folder / DEFAULT_CONFIG} exists, and was left as it is. To add the datasets, paste these lines under "
-            f"its `datasets:`\n\n{config.partition('datasets:')[2].lstrip(os.linesep)}"
+            f"its `datasets:`\n\n{shown.partition('datasets:')[2].lstrip(os.linesep)}"
         )
     if DEFAULT_CONFIG not in kept:
-        print(f"Wrote {folder / DEFAULT_CONFIG}:\n\n{config}")
+        print(f"Wrote {folder / DEFAULT_CONFIG}:\n\n{shown}")
     print(f"{'Check' if has_datasets else 'List your datasets in'} the config, then run:\n")
     print(f"  cd {shlex.quote(str(folder))} && snakemake --cores 16")
 

@@ -1,13 +1,16 @@
 """`datakiln inspect`, which describes a source or a result."""
 
 import json
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import rich.box
 import rich.console
 import rich.table
 
+from datakiln.cli.arguments import Arguments
 from datakiln.core.description import TextTable
 from datakiln.core.errors import DataError
 from datakiln.core.locations import STORE
@@ -15,11 +18,16 @@ from datakiln.core.manifest import NoManifestError, read_manifest
 from datakiln.core.wording import printable, size_text
 from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 
+MOST_DOWNLOADED_BYTES = 500e6
 
-def show_description(path: Path) -> None:
-    """Print what the first kind that knows `path` says about it."""
+
+def show_description(address: str, options: Mapping[str, Any]) -> None:
+    """Print what the first kind that knows a source or a result says about it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = Arguments([address], Path(scratch), options, MOST_DOWNLOADED_BYTES).paths
+        tables = [table for path in paths for table in _describe_result(path) or _describe_source(path)]
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
-    for table in _describe_result(path) or _describe_source(path):
+    for table in tables:
         shown = rich.table.Table(box=rich.box.SIMPLE_HEAD if table.columns else None, show_edge=False, pad_edge=False)
         shown.show_header = bool(table.columns)
         for column in table.columns or [""] * max(map(len, table.rows), default=0):

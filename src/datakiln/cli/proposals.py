@@ -5,13 +5,16 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import yaml
 
+from datakiln.cli.arguments import Arguments
 from datakiln.cli.scientific_files import refuse_scientific_files
+from datakiln.core.addresses import Address, ChosenMembers, Url
 from datakiln.core.description import Suggestion
 from datakiln.core.description.globs import glob_for
 from datakiln.core.settings import MAX_NAME_BYTES
@@ -39,14 +42,25 @@ class _Proposal(NamedTuple):
     settings: Sequence[Suggestion]
 
 
-def datasets_text(sources: Sequence[Path], folder: Path, taken: Collection[str]) -> str:
+def datasets_text(sources: Arguments, folder: Path, taken: Collection[str], options: Mapping[str, Any]) -> str:
     """Return the entries under `datasets:` for the working folder `folder`, with names that are not `taken`."""
     names = list(taken)
     lines: list[str] = []
-    for proposal in _proposals(sources):
-        names.append(_free_name(proposal.arguments, names))
-        settings = [Suggestion("kind", proposal.kind), *_with_source(proposal)]
-        lines += _yaml_lines([Suggestion(names[-1], settings)], Path(os.path.abspath(folder)), "  ")
+    for proposal in _proposals(sources.paths):
+        addresses = [address for argument in proposal.arguments for address in sources.addresses_of(argument)]
+        names.append(
+            _free_name([Path(str(address).rpartition("::")[2].partition("?hidden")[0]) for address in addresses], names)
+        )
+        settings = [
+            Suggestion("kind", proposal.kind),
+            *_with_source(proposal),
+            *[Suggestion("storage_options", options)] * bool(options),
+        ]
+        lines += _yaml_lines(
+            [Suggestion(names[-1], settings)],
+            partial(_with_paths_as_text, sources, Path(os.path.abspath(folder))),
+            "  ",
+        )
     return "".join(lines)
 
 
@@ -96,27 +110,40 @@ def _free_name(arguments: Sequence[Path], taken: Collection[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _yaml_lines(settings: Sequence[Suggestion], folder: Path, indent: str) -> Iterator[str]:
+def _yaml_lines(settings: Sequence[Suggestion], as_plain: Callable[[object], object], indent: str) -> Iterator[str]:
     for setting in settings:
         key, value = _one_line(setting.key), setting.value
         comment = f"  # {printable(' '.join(setting.comment.split()))}" if setting.comment else ""
         if isinstance(value, list) and value and isinstance(value[0], Suggestion):
             yield f"{indent}{key}:{comment}\n"
-            yield from _yaml_lines(value, folder, indent + "  ")
+            yield from _yaml_lines(value, as_plain, indent + "  ")
         else:
-            yield f"{indent}{key}: {_one_line(_with_paths_as_text(value, folder))}{comment}\n"
+            yield f"{indent}{key}: {_one_line(as_plain(value))}{comment}\n"
 
 
-def _with_paths_as_text(value: object, folder: Path) -> object:
-    """Spell each path in a value relative to the working folder if it lies inside, and in full otherwise."""
+def _with_paths_as_text(sources: Arguments, folder: Path, value: object) -> object:
+    """Spell each path in a value as the address that it came from."""
     if isinstance(value, dict):
-        return {key: _with_paths_as_text(item, folder) for key, item in value.items()}
+        return {key: _with_paths_as_text(sources, folder, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_paths_as_text(item, folder) for item in value]
+        items = [(item, _with_paths_as_text(sources, folder, item)) for item in value]
+        return [
+            text for item, new in items for text in (new if isinstance(item, Path) and isinstance(new, list) else [new])
+        ]
     if not isinstance(value, Path):
         return value
-    spell = str if value.exists() else glob.escape  # In a glob, a `[` in a folder's name must be escaped.
-    place, base = Path(os.path.normpath(Path(spell(os.getcwd()), value))), spell(str(folder))
+    first, *others = (_address_text(address, folder) for address in sources.addresses_of(value))
+    return [first, *others] if others else first
+
+
+def _address_text(address: Address, folder: Path) -> str:
+    """Spell a path relative to the working folder if it lies inside, and in full otherwise."""
+    if isinstance(address, Url):
+        return address.with_secrets
+    if isinstance(address, ChosenMembers):
+        return f"zip://{address.members}::{_address_text(address.archives, folder)}"
+    spell = str if address.exists() else glob.escape  # In a glob, a `[` in a folder's name must be escaped.
+    place, base = Path(os.path.normpath(Path(spell(os.getcwd()), address))), spell(str(folder))
     return str(place.relative_to(base) if place.is_relative_to(base) else place)
 
 

@@ -10,8 +10,9 @@ from datakiln.core.stage import Stage
 from datakiln.core.wording import counted, printable, size_text
 from datakiln.pipeline.config.changes import changed_settings
 from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.fetch.sources import DatasetSources
 from datakiln.pipeline.frozen import check_frozen
-from datakiln.pipeline.plan import Plan
+from datakiln.pipeline.plan import Plan, naming
 from datakiln.pipeline.plans import check_sources_are_safe
 from datakiln.pipeline.run.phrases import joined, product_phrases
 from datakiln.pipeline.store.audit import Audit, audit
@@ -32,6 +33,12 @@ def show_status(config: Config) -> bool:
         try:
             if settings.frozen:
                 print(printable(f"{name}: {_frozen_state(config, name)}"))
+                continue
+            with naming(name):
+                work = DatasetSources(config.output_dir, settings).pending
+            if work:
+                print(printable(f"{name}: a run will first {work}"))
+                all_current = all_planned = False
                 continue
             plan = plans.get(name) or Plan(config, name, plans)
             check_sources_are_safe(plan, plans.values())

@@ -16,6 +16,12 @@ STORE = ".store"
 PUBLISHED = "published.json"
 RECORD = ".record.json"
 
+# The folders in the store that belong to no one dataset.
+DOWNLOADS = ".downloads"
+UNPACKED = ".unpacked"
+ZARR_STAND_IN = "remote-store.json"
+"""The one file in a folder of the downloads that stands for a Zarr store which is read where it lies."""
+
 # The other folders that a run writes, relative to the working folder.
 LOGS = Path("logs")
 SNAKEMAKE_STATE = Path(".snakemake")

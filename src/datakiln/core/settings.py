@@ -1,11 +1,23 @@
 """The base of every settings model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WrapSerializer,
+    WrapValidator,
+    field_validator,
+)
+
+from datakiln.core.addresses import ChosenMembers, Url, address_in
 
 MAX_NAME_BYTES = 80
 
@@ -26,6 +38,27 @@ Name = Annotated[str, AfterValidator(check_name)]
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 """A path in the config, in which `~` stands for the home folder."""
+
+
+def _as_address(value: Any, as_given: Callable[[Any], Any]) -> Any:
+    return address_in(value) if isinstance(value, str) and "://" in value else as_given(value)
+
+
+OR_ADDRESS = WrapValidator(_as_address)
+AS_TEXT = WrapSerializer(
+    lambda value, as_usual: str(value) if isinstance(value, Url | ChosenMembers) else as_usual(value)
+)
+
+SourcePath = Annotated[UserPath, OR_ADDRESS, AS_TEXT]
+"""A path, or any other `Address`. In the settings that a planner is given, it has become a path."""
+
+
+def storage_options_field() -> Any:
+    """Return the field of the setting `storage_options`, which may hold secrets."""
+    description = (
+        "What fsspec needs to open a URL, such as `{anon: true}` for a public bucket on S3. It is never stored."
+    )
+    return Field(default_factory=dict, exclude=True, repr=False, description=description)
 
 
 def _in_lower_case(name: Any) -> Any:
@@ -68,6 +101,7 @@ class DatasetSettings(Settings):
     """What every kind's settings hold. Each kind adds `source` and its own."""
 
     kind: str
+    storage_options: dict[str, Any] = storage_options_field()
     frozen: bool = Field(
         default=False,
         description="Keep the published files as they are, whatever happens to the source or to datakiln's code. "

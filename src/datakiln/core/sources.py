@@ -4,8 +4,10 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -80,6 +82,53 @@ def missing_source(problem: str) -> DataError:
     )
 
 
+def as_plain_glob(pattern: str) -> str:
+    """Return the glob that finds all that a pattern can match, whatever its placeholders stand for."""
+    return re.sub(r"\{[A-Za-z_]\w*\}", "?*", _with_digits_as_wildcards(pattern))
+
+
+def below_fixed_folders(pattern: Path) -> str:
+    """Return a pattern from its first part with a wildcard or a placeholder on, or else its last part."""
+    is_fixed = (lambda _: True) if pattern.exists() else lambda part: _is_literal(as_plain_glob(part))
+    return "/".join(pattern.parts[len(list(takewhile(is_fixed, pattern.parts[:-1]))) :])
+
+
+def date_parts_in(pattern: str) -> list[str]:
+    """Return which of `year`, `month`, `day` and `hour` a pattern has placeholders for."""
+    return list(dict.fromkeys(part.lower() for part in _PLACEHOLDER.findall(pattern)))
+
+
+def date_in(pattern: str, path: str) -> dict[str, int] | None:
+    """Return what a pattern's placeholders stand for in a path, or None if it does not match."""
+    match = _as_regex(pattern).fullmatch(path)
+    return match and {part: int(digits) for part, digits in match.groupdict().items()}
+
+
+def dates_for(pattern: str, times: Iterable[datetime]) -> tuple[dict[str, int], ...]:
+    """Return each set of values that a pattern's placeholders take at these times. Without a year, any year's."""
+    parts = date_parts_in(pattern)
+    if parts and "year" not in parts:
+        times = (datetime(2000, 1, 1) + timedelta(hours=hour) for hour in range(366 * 24))
+
+    def value(time: datetime, part: str) -> int:
+        return time.timetuple().tm_yday if part == "day" and "month" not in parts else int(getattr(time, part))
+
+    distinct = dict.fromkeys(tuple(value(time, part) for part in parts) for time in times) if parts else {}
+    return tuple(dict(zip(parts, values, strict=True)) for values in distinct)
+
+
+def with_date(pattern: str, date: Mapping[str, int]) -> str:
+    """Fill in the placeholders that `date` has, with leading zeros."""
+    widths = {"year": 4, "month": 2, "day": 2 if "month" in date else 3, "hour": 2}
+    return _PLACEHOLDER.sub(
+        lambda found: f"{date[part]:0{widths[part]}}" if (part := found[1].lower()) in date else found[0], pattern
+    )
+
+
+def _with_digits_as_wildcards(pattern: str) -> str:
+    return re.sub(rf"(?:{_PLACEHOLDER.pattern})+\*?", "[0-9]*", pattern, flags=re.IGNORECASE)
+
+
 def _states_under(path: str, name: str) -> Iterator[FileState]:
     status = os.stat(path)
     if not stat.S_ISDIR(status.st_mode):
@@ -109,18 +158,16 @@ def _is_literal(pattern: str) -> bool:
 
 def _dated_matches(pattern: str) -> Iterator[tuple[str, dict[str, int]]]:
     """Yield each path that matches, with the digits that its placeholders stand for."""
-    plain_glob = re.sub(rf"(?:{_PLACEHOLDER.pattern})+\*?", "[0-9]*", pattern, flags=re.IGNORECASE)
-    expression = _as_regex(pattern) if plain_glob != pattern else None
+    plain_glob = _with_digits_as_wildcards(pattern)
     for path in sorted(glob.glob(plain_glob, recursive=True)):
-        if expression is None:
-            yield path, {}
-        elif match := expression.fullmatch(path):
-            yield path, {part: int(digits) for part, digits in match.groupdict().items()}
+        if (date := {} if plain_glob == pattern else date_in(pattern, path)) is not None:
+            yield path, date
 
 
+@cache
 def _as_regex(pattern: str) -> re.Pattern[str]:
     """Translate a glob with placeholders. One that is there twice must match the same digits."""
-    parts = {part.lower() for part in _PLACEHOLDER.findall(pattern)}
+    parts = date_parts_in(pattern)
     widths = {"year": "4", "month": "1,2", "day": "1,2" if "month" in parts else "1,3", "hour": "1,2"}
     pieces, regex, seen = _GLOB_PIECE.findall(pattern), "", set()
     for position, piece in enumerate(pieces):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,6 +69,16 @@ class RecordTimes:
         return len({interval[:2] for interval in intervals}) < len(intervals)
 
 
+class Component(NamedTuple):
+    """What a variable is, if it is one component of a horizontal vector."""
+
+    axis: Literal["x", "y"]
+    pair: str
+    """A name that both components have."""
+    is_along_grid: bool = False
+    """Whether x and y are the axes of its curvilinear grid, and not east and north."""
+
+
 @dataclass(frozen=True, eq=False)
 class Field:
     """One variable of one file. Coordinates and their bounds are no fields.
@@ -95,8 +105,7 @@ class Field:
     """Whether the file says that a record is the value at a moment, or the mean over its interval."""
     may_be_classes: bool = False
     """Whether it is an array of integers with neither a scale nor units, of which the file says no more."""
-    vector: tuple[Literal["x", "y"], str] | None = None
-    """For a component along an axis of a rotated or projected grid: that axis, and a name that the pair shares."""
+    vector: Component | None = None
     is_double: bool = False
     """Whether it is stored with more digits than float32 keeps."""
     is_text: bool = False
@@ -224,6 +233,8 @@ class ReadOptions:
     """
     keeps_axes_as_found: bool = False
     """Set by `legacy`: a table's absent parallels and meridians stay absent, and its longitudes keep their labels."""
+    target: Grid | None = None
+    """In a load, the dataset's grid. A reader may give as missing what lies far outside it."""
 
 
 class FieldReader(Protocol):
@@ -242,7 +253,7 @@ class FieldReader(Protocol):
         """
 
     def axis_angles(self, field: Field) -> Floats:
-        """For a `vector`, return the angle from east to the grid's x axis: (rows, columns), radians, anticlockwise."""
+        """For a `vector` along its grid, return the angle from east to the grid's x axis: (rows, columns), radians, anticlockwise."""
 
     def take_outside_valid_range(self) -> Mapping[tuple[str, float, float], int]:
         """Return how many values the file's limits removed since the last call, by variable and physical limits."""

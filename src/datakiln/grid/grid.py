@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from datakiln.core.errors import DataError
 from datakiln.core.keys import key_of
 from datakiln.grid.format import MAX_AXIS
+from datakiln.grid.projection import Projection, shared_cells
 
 SNAP = 1e-4
 """Coordinates so close are the same one. It is above float32's error at 360, and a third of a 30 m grid's spacing."""
@@ -24,6 +25,9 @@ REGION_GAP = 1.5
 
 POLAR_CAP = 0.3
 """A row whose edge is within this share of the spacing from a pole reaches it. A Gaussian grid leaves 0.27."""
+
+OUTLINE_CELLS = 500
+"""The outline of a projected grid is worked out from about so many cells along its shorter side."""
 
 Floats = NDArray[np.float64]
 Positions = NDArray[np.intp]
@@ -158,6 +162,8 @@ class Grid:
     curvilinear_shape: tuple[int, int] | None = None
     digest: str = ""
     """A hash of a curvilinear grid's coordinates, by which files are seen to be on one grid."""
+    projection: Projection | None = None
+    """A curvilinear grid that has one knows its own cells."""
 
     @classmethod
     def of(
@@ -180,31 +186,34 @@ class Grid:
         return cls(axis_of(axes[0], latitude_bounds, False), axis_of(axes[1], longitude_bounds, True))
 
     @classmethod
-    def curvilinear(
-        cls,
-        shape: tuple[int, int],
-        digest: str,
-        latitude_range: tuple[float, float],
-        longitude_range: tuple[float, float],
-        spacing: tuple[float, float],
-    ) -> Self:
-        """Return a curvilinear grid whose cells usually measure `spacing`, in latitude and in longitude."""
+    def curvilinear(cls, latitude: Floats, longitude: Floats, digest: str) -> Self:
+        """Return the grid of (rows, columns) centres, of which some may be NaN. An unstructured grid has one row."""
+        return cls(*_outline(latitude, longitude), (latitude.shape[0], latitude.shape[1]), digest)
 
-        def outline(ends: tuple[float, float], step: float, is_longitude: bool) -> GridAxis:
-            step = max(step, (ends[1] - ends[0]) / MAX_AXIS, SNAP)
-            count = max(1, math.floor((ends[1] - ends[0]) / step))
-            return GridAxis.between(
-                sum(ends) / 2 + step * (np.arange(count + 1) - count / 2), is_longitude=is_longitude
-            )
-
-        return cls(
-            outline(latitude_range, spacing[0], False), outline(longitude_range, spacing[1], True), shape, digest
+    @classmethod
+    def projected(cls, projection: Projection) -> Self:
+        """Return the grid along a projection's axes."""
+        shape = len(projection.y), len(projection.x)
+        stride = math.ceil(min(shape) / OUTLINE_CELLS)
+        y, x = (
+            np.array(axis)[np.linspace(0, len(axis) - 1, len(axis) // stride).round().astype(int)]
+            for axis in (projection.y, projection.x)
         )
+        return cls(*_outline(*projection.places(y[:, None], x), stride), shape, projection=projection)
 
     def __str__(self) -> str:
+        if self.projection:
+            return str(self.projection)
+        if self.is_unstructured:
+            return f"an unstructured grid of {self.size:,} cells"
         if self.curvilinear_shape:
             return f"a curvilinear grid of {self.shape[0]:,} x {self.shape[1]:,} cells"
         return f"latitudes {self.latitude}, longitudes {self.longitude}"
+
+    @property
+    def is_unstructured(self) -> bool:
+        """Whether its cells are one list, with no rows and columns."""
+        return bool(self.curvilinear_shape) and self.shape[0] == 1
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -221,16 +230,27 @@ class Grid:
         """The usual size of a cell, in latitude and in longitude."""
         return self.latitude.spacing, self.longitude.spacing
 
+    @cached_property
+    def cell_side(self) -> float:
+        """The usual length of a cell, in degrees of a great circle. Only a projection's is the same in all directions."""
+        if not self.projection:
+            return self.latitude.spacing
+        y, x = (edges[len(edges) // 2 :][:2] for edges in self.projection.edges)
+        corners = unit_vectors(*self.projection.places(y[[0, 0, 1, 1]], x[[0, 1, 1, 0]]))
+        return math.degrees(math.sqrt(quadrilateral_areas(corners)))
+
     @property
     def areas(self) -> Floats:
-        """The area of each cell on the unit sphere, as (latitude, longitude)."""
+        """The area of each cell on the unit sphere, as a map."""
+        if self.projection:
+            return quadrilateral_areas(unit_vectors(*self.corners()))
         heights = np.sin(np.radians(self.latitude.upper)) - np.sin(np.radians(self.latitude.lower))
         return np.outer(heights, np.radians(self.longitude.upper - self.longitude.lower))
 
     @cached_property
     def area_weights(self) -> NDArray[np.float32]:
         """The area of each cell, as a multiple of the mean."""
-        return (self.areas / self.areas.mean()).astype(np.float32)
+        return np.asarray(self.areas / self.areas.mean(), np.float32)
 
     @cached_property
     def key(self) -> str:
@@ -240,10 +260,12 @@ class Grid:
     @property
     def states_its_corners(self) -> bool:
         """Whether `centres` and `corners` need no file."""
-        return not self.curvilinear_shape
+        return not self.curvilinear_shape or bool(self.projection)
 
     def centres(self) -> tuple[Floats, Floats]:
         """Return the latitude and the longitude of each cell, shaped to broadcast over a map."""
+        if self.projection:
+            return self.projection.centres
         return self.latitude.centres[:, None], self.longitude.centres[None, :]
 
     @cached_property
@@ -253,21 +275,27 @@ class Grid:
 
     def as_arrays(self) -> dict[str, Any]:
         """Return what a split's meta says of the grid."""
+        if self.projection:
+            return dict(zip(("latitude", "longitude"), self.centres(), strict=True)) | asdict(self.projection)
         return {"latitude": self.latitude.centres, "longitude": self.longitude.centres}
 
     def as_plain_values(self) -> dict[str, Any]:
         """Return what a normalizer says of the grid."""
+        if self.projection:
+            return {"latitude": (), "longitude": (), **asdict(self.projection)}
         return {name: tuple(values.tolist()) for name, values in self.as_arrays().items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        """Return the grid that `as_arrays` described."""
+        """Return the grid that `as_arrays` or `as_plain_values` described."""
+        if arrays.get("crs"):
+            return cls.projected(Projection(str(arrays["crs"]), *(tuple(map(float, arrays[axis])) for axis in "yx")))
         return cls.of(arrays["latitude"], arrays["longitude"])
 
     @property
     def dimensions(self) -> tuple[str, str]:
         """What a result calls the rows and the columns."""
-        return "latitude", "longitude"
+        return ("y", "x") if self.projection else ("latitude", "longitude")
 
     @property
     def is_full_circle(self) -> bool:
@@ -276,6 +304,8 @@ class Grid:
 
     def corners(self) -> tuple[Floats, Floats]:
         """Return the latitudes and the longitudes around each cell, each (rows, columns, 4)."""
+        if self.projection:
+            return self.projection.corners()
         rows, columns = self.latitude, self.longitude
         north = np.stack([rows.lower, rows.lower, rows.upper, rows.upper], -1)[:, None]
         east = np.stack([columns.lower, columns.upper, columns.upper, columns.lower], -1)[None]
@@ -283,19 +313,42 @@ class Grid:
 
     def cells_containing(self, latitude: Floats, longitude: Floats) -> Positions:
         """Return the position in a flattened map of the cell that holds each place; -1 where none does."""
-        rows, columns = self.latitude.containing(latitude), self.longitude.containing(longitude)
+        if self.projection:
+            rows, columns = self.projection.containing(latitude, longitude)
+        else:
+            rows, columns = self.latitude.containing(latitude), self.longitude.containing(longitude)
         return np.where((rows >= 0) & (columns >= 0), rows * self.shape[1] + columns, -1)
 
     def cropped(self, latitude: Sequence[float] | None = None, longitude: Sequence[float] | None = None) -> Self:
-        """Return the cells whose centres lie in those ranges. None keeps a whole axis, in one piece."""
+        """Return the cells whose centres lie in those ranges. None keeps a whole axis, in one piece, as a projection does."""
+        if self.projection:
+            return self
         return type(self)(self.latitude.cropped(latitude), self.longitude.cropped(longitude))
+
+    def near(self, other: "Grid") -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return which of its rows, and which of its columns, lie within two cells of the other grid's extent."""
+
+        def is_near(own: GridAxis, theirs: GridAxis) -> NDArray[np.bool_]:
+            half = np.ptp(theirs.extent) / 2 + (theirs.upper - theirs.lower).max() * (
+                3 if other.curvilinear_shape else 0.5
+            )
+            distances = own.centres - np.mean(theirs.extent)
+            distances = (distances + 180) % 360 - 180 if own.is_longitude else distances
+            return np.asarray(np.abs(distances) <= half + 2 * (own.upper - own.lower).max())
+
+        return is_near(self.latitude, other.latitude), is_near(self.longitude, other.longitude)
 
     def positions_of(self, other: "Grid") -> tuple[Positions, Positions]:
         """Return this grid's row for each of the other's rows, and its column for each column; -1 where it has none."""
+        if self.projection or other.projection:
+            shared = self.projection and other.projection and shared_cells(self.projection, other.projection)
+            return shared or (np.full(other.shape[0], -1), np.full(other.shape[1], -1))
         return self.latitude.positions_of(other.latitude.centres), self.longitude.positions_of(other.longitude.centres)
 
     def coincides_with(self, other: "Grid") -> bool:
         """Return whether the grids have the same cells where they overlap, in whatever longitude convention."""
+        if self.projection and other.projection:
+            return self == other or shared_cells(self.projection, other.projection) is not None
         if self.curvilinear_shape or other.curvilinear_shape or self == other:
             return self == other
         return self.latitude.coincides_with(other.latitude) and self.longitude.coincides_with(other.longitude)
@@ -309,7 +362,7 @@ class Grid:
 
     def has_cells_of(self, other: "Grid") -> bool:
         """Return whether the grids have the very same centres, in whatever longitude convention."""
-        if self.curvilinear_shape or other.curvilinear_shape or self == other:
+        if not (self.states_its_corners and other.states_its_corners) or self == other:
             return self == other
         return self.shape == other.shape and all((positions >= 0).all() for positions in self.positions_of(other))
 
@@ -331,6 +384,26 @@ def unit_vectors(latitude: Floats, longitude: Floats) -> Floats:
     """Return where places lie on the unit sphere, along a new last dimension. There, neither seam nor pole is special."""
     north, east = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+
+
+def places_of(vectors: Floats) -> tuple[Floats, Floats]:
+    """Return the latitudes and the longitudes that vectors point to. They lie along the last dimension."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+
+
+def angles_from_east(steps: Floats, latitude: Floats, longitude: Floats) -> Floats:
+    """Return the angle from east to small steps on the unit sphere at those places, in radians and anticlockwise."""
+    x, y, z = np.moveaxis(steps, -1, 0)
+    north, east = np.radians(latitude), np.radians(longitude)
+    northward = z * np.cos(north) - (x * np.cos(east) + y * np.sin(east)) * np.sin(north)
+    return np.asarray(np.arctan2(northward, y * np.cos(east) - x * np.sin(east)))
+
+
+def quadrilateral_areas(corners: Floats) -> Floats:
+    """Return the areas of small cells on the unit sphere, from their corners as (..., 4, 3)."""
+    diagonals = corners[..., 2, :] - corners[..., 0, :], corners[..., 3, :] - corners[..., 1, :]
+    return np.asarray(np.linalg.norm(np.cross(*diagonals), axis=-1) / 2)
 
 
 def even_spacing(centres: NDArray[Any]) -> float | None:
@@ -361,6 +434,42 @@ def completed(role: str, centres: Floats) -> Floats:
             "Correct a mistyped one, or coarsen the grid."
         )
     return np.interp(np.arange(places[-1] + 1), places, centres)
+
+
+def _outline(latitude: Floats, longitude: Floats, stride: int = 1) -> tuple[GridAxis, GridAxis]:
+    """Return axes with cells of a curvilinear grid's usual size, over its extent. Its centres may be every n-th."""
+    ranges = (float(np.nanmin(latitude)), float(np.nanmax(latitude))), _longitude_range(longitude[~np.isnan(longitude)])
+    if len(latitude) > 1:
+        spacing = _median_size(latitude) / stride, _median_size(longitude) / stride
+    else:
+        area = np.degrees(np.ptp(np.sin(np.radians(ranges[0])))) * np.ptp(ranges[1])
+        spacing = (math.sqrt(area / latitude.size),) * 2
+
+    def axis_of(ends: tuple[float, float], step: float, is_longitude: bool) -> GridAxis:
+        step = max(step, (ends[1] - ends[0]) / MAX_AXIS, SNAP)
+        count = max(1, math.floor((ends[1] - ends[0]) / step))
+        return GridAxis.between(sum(ends) / 2 + step * (np.arange(count + 1) - count / 2), is_longitude=is_longitude)
+
+    return axis_of(ranges[0], spacing[0], False), axis_of(ranges[1], spacing[1], True)
+
+
+def _longitude_range(longitudes: Floats) -> tuple[float, float]:
+    """Return the west and the east of the shortest stretch that holds all the longitudes, labelled as they are."""
+    around = np.unique(longitudes % 360)
+    gaps = np.diff(around, append=around[0] + 360)
+    west, east, width = float(longitudes.min()), float(longitudes.max()), 360 - float(gaps.max())
+    if east - west <= min(width + 1, 360):
+        return west, east
+    west = float(around[(gaps.argmax() + 1) % len(around)])
+    west -= 360 * (west + width > 360)
+    return west, west + width
+
+
+def _median_size(angles: Floats) -> float:
+    """Return the median of how much a latitude or a longitude changes across one cell."""
+    changes = [np.abs((np.diff(angles, axis=axis) + 180) % 360 - 180) for axis in (0, 1)]
+    sizes = np.fmax(changes[0][:, :-1], changes[1][:-1])
+    return float(np.nanmedian(sizes)) if np.isfinite(sizes).any() else 0.0
 
 
 def _turns_into_one_piece(longitudes: Floats) -> Floats:

@@ -28,6 +28,7 @@ from datakiln.grid.format import (
 )
 from datakiln.grid.grid import Grid
 from datakiln.grid.legacy import Conventions, conventions_of
+from datakiln.grid.projection import Projection, crs_text
 from datakiln.grid.timeline import Timeline
 
 MAX_NORMALIZER_BYTES = 20_000_000
@@ -70,6 +71,10 @@ class Fit:
     coordinate_channels: CoordinateChannels
     latitude: tuple[float, ...]
     longitude: tuple[float, ...]
+    crs: str | None = None
+    """With `y` and `x`, a projected grid, whose `latitude` and `longitude` are then empty."""
+    y: tuple[float, ...] = ()
+    x: tuple[float, ...] = ()
     target_count: int = 1
     derived: dict[str, str] = field(default_factory=dict)
     transform: dict[str, Transform] = field(default_factory=dict)
@@ -93,7 +98,7 @@ class Fit:
     @cached_property
     def grid(self) -> Grid:
         """The cells of its maps."""
-        return Grid.of(self.latitude, self.longitude)
+        return Grid.from_arrays(vars(self))
 
     @property
     def measured(self) -> list[str]:
@@ -139,14 +144,13 @@ def read_fit(path: Path) -> Fit:
     try:
         content = json.loads(path.read_bytes())
         check_format_version(path, content["format_version"])
-        fit = TypeAdapter(Fit).validate_python(content)
+        if _is_sound(fit := TypeAdapter(Fit).validate_python(content)):
+            return fit
     except DataError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError):
         raise refusal from None
-    if not _is_sound(fit):
-        raise refusal
-    return fit
+    raise refusal
 
 
 def read_stored_fit(path: Path) -> Fit:
@@ -159,12 +163,18 @@ def read_stored_fit(path: Path) -> Fit:
     return Fit(**content)
 
 
+def _has_axes(fit: Fit) -> bool:
+    if fit.crs:
+        return bool(crs_text(fit.crs) and Projection.along(fit.crs, np.array(fit.y), np.array(fit.x)))
+    return all(axis and list(axis) == sorted(set(axis)) for axis in (fit.latitude, fit.longitude))
+
+
 def _is_sound(fit: Fit) -> bool:
     scales = [fit.target_scale, *(scaling.scale for scaling in fit.columns.values())]
     numbers = [*scales, *(scaling.center for scaling in fit.columns.values()), *fit.latitude, *fit.longitude]
     return (
         1 <= fit.target_count <= len(fit.channels)
-        and all(axis and list(axis) == sorted(set(axis)) for axis in (fit.latitude, fit.longitude))
+        and _has_axes(fit)
         and min(scales) > 0
         and all(map(math.isfinite, numbers))
         and {*fit.transform, *fit.fill} <= set(fit.measured)

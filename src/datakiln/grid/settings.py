@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, field_validator, model_validator
 
 from datakiln.core.errors import did_you_mean
-from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
+from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, SourcePath, UserPath
 from datakiln.grid.format import CoordinateChannels, FillMethod, Scaler, TimeStep, Transform
 from datakiln.grid.names import folded
 from datakiln.grid.source_settings import Coordinates, GridChoice, PlainSource, SourceSettings, as_list, as_time_step
@@ -82,10 +82,10 @@ class GridSettings(DatasetSettings):
     """Gridded files, series and scattered points, as a normalized cube and a patch index for each split."""
 
     kind: Literal["grid"]
-    source: UserPath | tuple[UserPath, ...] | None = Field(
+    source: SourcePath | tuple[SourcePath, ...] | None = Field(
         default=None,
         description="Data that is on one grid and time step already: a file, a glob or a list of them, in NetCDF, "
-        "GRIB, Zarr, feather, Parquet, CSV or TSV. A dataset has this or `sources`.",
+        "GRIB, Zarr, GeoTIFF, feather, Parquet, CSV or TSV. A dataset has this or `sources`.",
     )
     sources: dict[Name, SourceSettings] | None = Field(
         default=None,
@@ -96,7 +96,7 @@ class GridSettings(DatasetSettings):
     grid: GridChoice | None = Field(
         default=None,
         description="`{resolution: <degrees>}` or `{like: <source>}`, each with an optional `latitude: [south, north]` "
-        "and `longitude: [west, east]`. By default, the grid that the sources share.",
+        "and `longitude: [west, east]`; or `{crs, resolution, x, y}`. By default, the grid that the sources share.",
     )
     mask: str | None = Field(
         default=None,

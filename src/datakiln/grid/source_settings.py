@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
-from datakiln.core.settings import Settings, UserPath
+from datakiln.core.settings import Settings, SourcePath, storage_options_field
 from datakiln.grid.format import Aggregation, Quantity, RegridMethod, TimeRole
 
 _SECONDS_IN = {
@@ -107,7 +107,9 @@ class StatedQuantity(Settings):
 class GridChoice(Settings):
     """The grid that a dataset's sources are brought onto."""
 
-    resolution: FiniteFloat | None = Field(default=None, gt=0, description="The side of a cell, in degrees.")
+    resolution: FiniteFloat | None = Field(
+        default=None, gt=0, description="The side of a cell, in degrees or in the unit of `crs`."
+    )
     like: str | None = Field(default=None, description="The source whose grid to take.")
     latitude: tuple[FiniteFloat, FiniteFloat] | None = Field(
         default=None,
@@ -119,6 +121,16 @@ class GridChoice(Settings):
         description="`[west, east]`, likewise; by default -180 and 180. The axis is labelled as given, so "
         "`[120, 290]` is the Pacific in one piece.",
     )
+
+    crs: str | None = Field(
+        default=None,
+        description="A projection, such as `EPSG:3413` or a PROJ string. It needs `resolution`, `x` and `y`.",
+    )
+    x: tuple[FiniteFloat, FiniteFloat] | None = Field(
+        default=None,
+        description="`[least, greatest]` in the projection's unit. With `crs` these are the outer edges. With `like` they keep the cells whose centres lie between them.",
+    )
+    y: tuple[FiniteFloat, FiniteFloat] | None = Field(default=None, description="Likewise.")
 
     @field_validator("latitude")
     @classmethod
@@ -139,6 +151,12 @@ class GridChoice(Settings):
     def _one_kind_of_grid(self) -> Self:
         if (self.resolution is None) == (self.like is None):
             raise ValueError("give either `resolution`, in degrees, or `like`, the name of a source")
+        if self.crs and not (self.resolution and self.x and self.y):
+            raise ValueError("`crs` needs `resolution`, `x` and `y`, in the projection's unit")
+        if (self.x or self.y) and (self.latitude or self.longitude or not (self.crs or self.like)):
+            raise ValueError(
+                "`x` and `y` bound a projection, with `crs` or `like`, in place of `latitude` and `longitude`"
+            )
         return self
 
 
@@ -150,10 +168,11 @@ class SourceSettings(Settings):
     has_one_record_per_step: ClassVar[bool] = False
     """Whether a record counts in one step only, and all rows of its tables in one step make one map."""
 
-    path: UserPath | tuple[UserPath, ...] = Field(
+    path: SourcePath | tuple[SourcePath, ...] = Field(
         description="A file, a glob or a list of them. `{year}`, `{month}`, `{day}` and `{hour}` match digits, and "
         "date a file that has at most one record, in place of what it says itself."
     )
+    storage_options: dict[str, Any] = storage_options_field()
     variables: Annotated[tuple[str, ...] | dict[str, str] | None, BeforeValidator(as_list)] = Field(
         default=None,
         description="A list of names, or `{channel: name or expression}`. The variables of one expression may lie in "

@@ -1,15 +1,37 @@
 """Plans the stages of a mesh dataset, whether its source is TFRecords or a solver's runs."""
 
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
+from datakiln.core.file_habits import FileHabits
 from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.mesh.format import STATISTICS_FILE
 from datakiln.mesh.planning.record_stages import plan_records, record_folder
 from datakiln.mesh.planning.run_stages import plan_runs
+from datakiln.mesh.runs.finding import run_at
 from datakiln.mesh.settings import MeshSettings
 
 SETTINGS = MeshSettings
 FORMAT_VERSION = 3
+MOST_FOLDERS_ABOVE_A_RUN = 6
+
+
+def _sources_inside(folder: Path) -> list[str]:
+    """Return a pattern for the outermost runs, or folder of TFRecords, of an unpacked zip or tar."""
+    for pattern in ("/".join("*" * depth) for depth in range(MOST_FOLDERS_ABOVE_A_RUN)):
+        if any(
+            run_at(path) or (path.is_dir() and record_folder(path))
+            for path in (folder.glob(pattern) if pattern else [folder])
+        ):
+            return [pattern]
+    return []
+
+
+FILES = FileHabits(
+    stays_packed=r".*\.npz|.*\.tfrecord.*",
+    inside=_sources_inside,
+    index_suffixes=(".pvd", ".series", ".vtm", ".pvtu", ".pvtp", ".xdmf", ".xmf", ".case", ".encas", ".foam"),
+)
 
 
 def plan(dataset: Dataset[MeshSettings]) -> list[Stage]:

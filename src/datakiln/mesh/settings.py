@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
+from datakiln.core.settings import AS_TEXT, OR_ADDRESS, Allowed, DatasetSettings, Name, Settings, SourcePath
 from datakiln.mesh.format import can_name_a_field
 
 
@@ -69,11 +69,11 @@ Times = Annotated[
 class ParameterSource(Settings):
     """Where numbers that describe a whole run are found: in a `table` with a `key`, or in a `file` for each run."""
 
-    table: UserPath | None = Field(default=None, description="A CSV file with a row for each run.")
+    table: SourcePath | None = Field(default=None, description="A CSV file with a row for each run.")
     key: Texts | None = Field(
         default=None, description="The table's column that names the run, or one column for each placeholder."
     )
-    file: UserPath | None = Field(
+    file: SourcePath | None = Field(
         default=None, description="A path with the placeholders of `source`: a CSV file of one row, or a JSON object."
     )
     columns: Texts | None = Field(default=None, description="The columns to keep; by default, all that hold numbers.")
@@ -89,7 +89,7 @@ class MeshSettings(DatasetSettings):
     """A solver's runs, or the TFRecords of MeshGraphNets or GNS, as one HDF5 file for each split."""
 
     kind: Literal["mesh"]
-    source: UserPath | Annotated[tuple[UserPath, ...], Field(min_length=1)] = Field(
+    source: SourcePath | Annotated[tuple[SourcePath, ...], Field(min_length=1)] = Field(
         description="A path, a pattern or a list, of which each match is one run: an OpenFOAM case, a VTK file or a "
         "folder of numbered ones, a `.pvd`, a file of XDMF, VTKHDF, EnSight, Exodus, CGNS, Fluent, Tecplot, STL or "
         "PLY, or an `.npz` or `.h5`. `{name}` matches part of a name, and names the run. Or a folder with `meta.json` "
@@ -135,7 +135,7 @@ class MeshSettings(DatasetSettings):
     parameters: Annotated[tuple[ParameterSource, ...], BeforeValidator(_as_list)] = Field(
         default=(), description="For runs. Tables or files of numbers that describe a whole run; one, or a list."
     )
-    geometry: Texts | None = Field(
+    geometry: Annotated[tuple[Annotated[str, OR_ADDRESS, AS_TEXT], ...], Field(min_length=1)] | None = Field(
         default=None,
         description="For runs. What `distance` is measured to: a surface file, with the placeholders of `source`, "
         "or names or patterns of boundaries.",

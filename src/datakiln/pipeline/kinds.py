@@ -7,6 +7,7 @@ from typing import Any, Protocol, cast
 
 from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.errors import DataError
+from datakiln.core.file_habits import FileHabits
 from datakiln.core.settings import DatasetSettings
 from datakiln.core.stage import Dataset, Stage
 
@@ -18,6 +19,7 @@ class Planner(Protocol):
     """The module `datakiln.<kind>.plan`. Every run imports it, so at its top it imports nothing heavy."""
 
     SETTINGS: type[DatasetSettings]
+    FILES: FileHabits
     FORMAT_VERSION: int
     """The format version of every result that it writes."""
 

@@ -20,6 +20,7 @@ from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.core.wording import os_error_text
 from datakiln.pipeline.config.changes import comparable
 from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.fetch.sources import DatasetSources
 from datakiln.pipeline.kinds import planner
 from datakiln.pipeline.store.code import CodeKeys
 from datakiln.pipeline.store.datasets import DatasetStore
@@ -46,10 +47,13 @@ class Plan:
     the mapping `others`, in which each finds the datasets that it borrows from.
     """
 
-    def __init__(self, config: Config, name: str, others: "dict[str, Plan] | None" = None) -> None:
+    def __init__(
+        self, config: Config, name: str, others: "dict[str, Plan] | None" = None, sources: DatasetSources | None = None
+    ) -> None:
         self.config, self.name, self.settings = config, name, config.datasets[name]
         self.format_version = planner(self.settings.kind).FORMAT_VERSION
         self.store = DatasetStore(config.output_dir, name)
+        self._sources = sources or DatasetSources(config.output_dir, self.settings)
         self._others = {} if others is None else others
         self.code_keys: CodeKeys = next(iter(others.values())).code_keys if others else CodeKeys(config.output_dir)
         self._keys: dict[Stage, str] = {}
@@ -193,7 +197,7 @@ class Plan:
     def _dataset(self) -> Dataset[Any]:
         return Dataset(
             name=self.name,
-            settings=self.settings,
+            settings=self._sources.local_settings(),
             cache=self.store.planning_folder,
             code_key=self.code_keys.of_module,
             publisher_of=self._settings_of_publisher,

@@ -1,17 +1,21 @@
 """The plans of all of a config's datasets, and the checks that concern several of them."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from datakiln.core.errors import DataError
 from datakiln.core.manifest import MANIFEST
 from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.fetch.sources import DatasetSources
 from datakiln.pipeline.frozen import check_frozen, restore_frozen
 from datakiln.pipeline.plan import Plan, naming
 
 
-def make_plans(config: Config) -> dict[str, Plan]:
-    """Plan each dataset that is not frozen, and check the others. Raises one `DataError` for all their problems."""
+def make_plans(config: Config, sources: Mapping[str, DatasetSources] | None = None) -> dict[str, Plan]:
+    """Plan each dataset that is not frozen, and check the others. Raises one `DataError` for all their problems.
+
+    With `sources`, only the datasets that it names are planned.
+    """
     plans: dict[str, Plan] = {}
     problems = []
     for name, settings in config.datasets.items():
@@ -19,8 +23,8 @@ def make_plans(config: Config) -> dict[str, Plan]:
             if settings.frozen:
                 restore_frozen(config, name)
                 check_frozen(config, name)
-            else:
-                Plan(config, name, plans)
+            elif sources is None or name in sources:
+                Plan(config, name, plans, sources[name] if sources else None)
         except DataError as error:
             problems.append(str(error))
     for plan in plans.values():

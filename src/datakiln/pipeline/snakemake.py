@@ -53,6 +53,15 @@ class SnakemakeRun:
             rule.is_producer(name) for rule in self._get("dag.forcerules")
         )
 
+    def count_rules_for(self, file: str) -> int:
+        """Return how many rules have this file among their outputs."""
+        return sum(rule.is_producer(file) for rule in self._get("rules"))
+
+    def await_checkpoint(self, output: Path, dataset: str) -> None:
+        """In an input function, have Snakemake run the dataset's checkpoint that writes `output`, and then ask again."""
+        [rule] = (rule for rule in self._get("rules") if rule.is_checkpoint and rule.is_producer(str(output)))
+        sys.modules["snakemake.checkpoints"].Checkpoint(rule, self._get("globals")["checkpoints"]).get(dataset=dataset)
+
     def force(self, file: Path) -> None:
         """Make the job that writes this file run, whatever Snakemake's own triggers say."""
         self._get("dag.forcefiles").add(str(file))

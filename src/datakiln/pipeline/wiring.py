@@ -4,6 +4,7 @@ Snakemake shows an exception from any of these with a traceback, so they end the
 """
 
 import gc
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,25 +16,28 @@ from datakiln.core.errors import DataError
 from datakiln.core.locations import LOGS
 from datakiln.core.manifest import MANIFEST
 from datakiln.core.stage import Cost, Stage
+from datakiln.pipeline.config.changes import changed_settings
 from datakiln.pipeline.config.files import gather_config
 from datakiln.pipeline.config.validation import validate_config
 from datakiln.pipeline.plan import Plan
-from datakiln.pipeline.plans import make_plans
-from datakiln.pipeline.run.commands import entry_command, publish_command, select_command, stage_command
+from datakiln.pipeline.plans import check_sources_are_safe, make_plans
+from datakiln.pipeline.run.commands import entry_command, fetch_command, publish_command, select_command, stage_command
 from datakiln.pipeline.run.console import exit_on_error, skip_final_collection
 from datakiln.pipeline.run.job_files import StageJob, read_job_file
 from datakiln.pipeline.snakemake import SnakemakeRun
 from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
+from datakiln.pipeline.waiting import Waiting
 from datakiln.pipeline.work import RunWork
 
 
 class Wildcards(Protocol):
-    """The wildcards of a stage's rule."""
+    """The wildcards of the rules. Each has some of them."""
 
     dataset: str
     label: str
     key: str
+    file: str
 
 
 class Wiring:
@@ -55,8 +59,10 @@ class Wiring:
         self._snakemake, self._verbatim = SnakemakeRun(workflow), verbatim
         given = validate_config(gather_config(self._snakemake.config_files, config))
         self._config = replace(given, output_dir=self._snakemake.with_module_prefix(given.output_dir))
-        self._plans = {} if self._snakemake.is_spawned else make_plans(self._config)
-        self._work = RunWork(self._snakemake, len(self._plans))
+        self._waiting = Waiting(self._config, self._snakemake)
+        self._plans = {} if self._snakemake.is_spawned else self._first_plans()
+        self._planned_late: set[str] = set()
+        self._work = RunWork(self._snakemake, len(self._waiting.sources))
         self._commands: dict[Stage, list[str]] = {}
         self._costs: dict[tuple[Stage, int], Cost] = {}
         self.datasets = [name for name, settings in given.datasets.items() if not settings.frozen]
@@ -87,8 +93,10 @@ class Wiring:
         store = self._store(dataset)
         if dataset in self._plans:
             names = self._plans[dataset].published_names
+        elif (receipt := store.published()) and not changed_settings(receipt.manifest, self._config.datasets[dataset]):
+            names = list(receipt.links)
         else:
-            names = list(receipt.links) if (receipt := store.published()) else []
+            names = []
         return [self._path(store.results / name) for name in names if name != REPORT]
 
     def reports(self, dataset: str) -> list[str]:
@@ -98,10 +106,43 @@ class Wiring:
     @exit_on_error()
     def receipt(self, dataset: str) -> list[str]:
         """Return the input of a dataset's rule `publish_<name>`."""
-        if (plan := self._plans.get(dataset)) is None:
+        if self._snakemake.is_spawned:
             return []
+        plan = self._plan_when_fetched(dataset)
         self._work.of(plan)
         return [self._path(plan.store.receipt_file(plan.receipt_key))]
+
+    def fetched_pattern(self) -> str:
+        """Return the pattern of the output of the checkpoint `fetch`."""
+        return self._path(self._store("{dataset}").fetched_file)
+
+    def sources_made_by_rules(self, wildcards: Wildcards) -> list[str]:
+        """Return the input of the checkpoint `fetch`."""
+        return list(map(self._verbatim, self._waiting.made_by_rules[wildcards.dataset]))
+
+    @exit_on_error()
+    def fetch_command(self, wildcards: Wildcards, output: object) -> list[str]:
+        """Return the command of the checkpoint `fetch`."""
+        fetches = self._waiting.sources[wildcards.dataset].fetches if self._snakemake.runs_jobs else None
+        return self._with_flags(fetch_command(self._store(wildcards.dataset), fetches))
+
+    def unplanned_pattern(self) -> str:
+        """Return a pattern for any file in the folders of the datasets that cannot be planned yet."""
+        names = "|".join(map(re.escape, sorted(self._waiting.unplannable))) or "/"
+        return self._path(self._store(f"{{dataset,{names}}}").results / "{file}")
+
+    @exit_on_error()
+    def refuse_unplanned(self, wildcards: Wildcards) -> list[str]:
+        """End the run, which asks for a file that only a plan can tell of, unless another rule makes that."""
+        store = self._store(wildcards.dataset)
+        if self._snakemake.count_rules_for(str(store.results / wildcards.file)) > 1:
+            return [self._path(store.folder / "made by another rule")]
+        if not self._waiting.checkpoints_before(wildcards.dataset):
+            Plan(self._config, wildcards.dataset)  # It says which source is missing.
+        raise DataError(
+            f"{wildcards.dataset}: the names of its files are known only once its sources are fetched.\n"
+            f"Ask for {self.manifest(wildcards.dataset)}, which appears when they all have."
+        )
 
     @exit_on_error()
     def records_to_select(self, wildcards: Wildcards) -> list[str]:
@@ -159,6 +200,36 @@ class Wiring:
     def summary(self) -> str:
         """Return the lines that end the run, unless the compact log is going to print them."""
         return "" if self._work.display else self._work.summary()
+
+    def _first_plans(self) -> dict[str, Plan]:
+        """Plan the datasets whose sources are at hand. If one has a problem, those that lack a file are told of too."""
+        waiting = self._waiting
+
+        def all_but(left_out: set[str]) -> dict[str, Plan]:
+            return make_plans(
+                self._config, {name: own for name, own in waiting.sources.items() if name not in left_out}
+            )
+
+        try:
+            return all_but(waiting.unplannable)
+        except DataError:
+            if waiting.unplannable == waiting.unfetched:
+                raise
+            return all_but(waiting.unfetched)
+
+    def _plan_when_fetched(self, dataset: str) -> Plan:
+        """Return a dataset's plan. Until its checkpoints have run, this raises what tells Snakemake to ask again."""
+        awaited = self._waiting.checkpoints_before(dataset)
+        for name in awaited:
+            if work := self._waiting.announce(name):
+                self._work.expect_fetch(self._store(name), work)
+            self._snakemake.await_checkpoint(self._store(name).fetched_file, name)
+        for name in {dataset, *awaited} - self._planned_late if awaited else ():
+            self._plans.pop(name, None)
+            self._planned_late.add(name)
+        if dataset not in self._plans:
+            check_sources_are_safe(Plan(self._config, dataset, self._plans), self._plans.values())
+        return self._plans[dataset]
 
     def _path(self, path: Path) -> str:
         return self._verbatim(str(path))

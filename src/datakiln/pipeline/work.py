@@ -16,6 +16,7 @@ from datakiln.pipeline.run.summary import DatasetOutcome, summary_text
 from datakiln.pipeline.snakemake import SnakemakeRun, cancel_scheduler_timers
 from datakiln.pipeline.store.audit import apply_audit, audit
 from datakiln.pipeline.store.datasets import DatasetStore
+from datakiln.pipeline.store.entries import Failure
 from datakiln.pipeline.store.seals import Seals
 
 
@@ -37,6 +38,7 @@ class RunWork:
         self._snakemake, self._datasets, self._folder = snakemake, datasets, Path.cwd()
         self._work: dict[str, DatasetWork] = {}
         self._outcomes: list[DatasetOutcome] = []
+        self._fetch_errors: list[Path] = []
         self.display: ProgressDisplay | None = None
         self._is_summed_up = False
         # Snakemake's `onsuccess` and `onerror` do not run where the workflow is a module.
@@ -50,12 +52,19 @@ class RunWork:
             self._work[plan.name] = self._find_work(plan)
         return self._work[plan.name]
 
+    def expect_fetch(self, store: DatasetStore, work: str) -> None:
+        """Get ready for a dataset's checkpoint, whose `work` is a phrase such as "download 2 files"."""
+        if self._snakemake.runs_jobs and (display := self._shown()):
+            self._fetch_errors.append(store.fetched_file.with_suffix(".error"))
+            display.expect_job(store.dataset, "fetch", work)
+
     def summary(self) -> str:
         """Return the lines that end the run, once no job is left."""
         self._is_summed_up = True
         cancel_scheduler_timers()
         with chdir(self._folder):  # Under `--directory`, Snakemake may have left it.
-            return summary_text(self._outcomes, self._datasets)
+            failures = [failure.message for failure in map(Failure.read, self._fetch_errors) if failure]
+            return "\n".join(filter(None, [summary_text(self._outcomes, self._datasets - len(failures)), *failures]))
 
     def _sum_up_for_a_module(self) -> None:
         """Print the summary, which holds the warnings, if neither the compact log nor a handler has asked for it."""
@@ -88,11 +97,15 @@ class RunWork:
         with naming(plan.name):
             self._at_exit.enter_context(showing_life(plan.store))
         self._outcomes.append(DatasetOutcome(plan, to_run))
+        if display := self._shown():
+            display.expect(plan, to_run)
+
+    def _shown(self) -> ProgressDisplay | None:
+        """Return the display, if the compact log is in use."""
         if log := self._snakemake.compact_log():
             self.display = ProgressDisplay(log.stream)
             log.follow(self.display, self.summary)
-        if self.display:
-            self.display.expect(plan, to_run)
+        return self.display
 
 
 def _time_of(store: DatasetStore) -> int | None:

@@ -58,7 +58,9 @@ def stated_features(path: Path) -> dict[str, FeatureChoice]:
             raise ValueError("it is too large")
         return dict(_stated(json.loads(path.read_bytes()), "", ()))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise DataError(f"{path} is not as TensorFlow Datasets writes it ({error!s:.80}).\nCopy it again, or remove it.") from None
+        raise DataError(
+            f"{path} is not as TensorFlow Datasets writes it ({error!s:.80}).\nCopy it again, or remove it."
+        ) from None
 
 
 def _stated(feature: dict[str, Any], name: str, outer: tuple[int, ...]) -> Iterator[tuple[str, FeatureChoice]]:
@@ -67,13 +69,18 @@ def _stated(feature: dict[str, Any], name: str, outer: tuple[int, ...]) -> Itera
         for key, inner in feature["featuresDict"].get("features", {}).items():
             yield from _stated(inner, f"{name}/{key}" if name else key, outer)
     elif "sequence" in feature:
-        yield from _stated(feature["sequence"]["feature"], name, (*outer, int(feature["sequence"].get("length", -1)) or -1))
+        yield from _stated(
+            feature["sequence"]["feature"], name, (*outer, int(feature["sequence"].get("length", -1)) or -1)
+        )
     elif "image" in feature and feature["image"].get("dtype", "uint8") == "uint8" and len(outer) < 2:
         shape = _shape_of(feature["image"])
         yield name, FeatureChoice(shape=None if outer or -1 in shape else shape, is_image=True)
     elif kind := next((kind for kind in ("tensor", "classLabel", "boundingBox") if kind in feature), None):
         tensor = feature[kind]
-        shape, encoding = (*outer, *((4,) if kind == "boundingBox" else _shape_of(tensor))), tensor.get("encoding", "none")
+        shape, encoding = (
+            (*outer, *((4,) if kind == "boundingBox" else _shape_of(tensor))),
+            tensor.get("encoding", "none"),
+        )
         if shape.count(-1) < 2 and 0 not in shape and tensor.get("dtype") != "string" and encoding != "zlib":
             yield name, FeatureChoice(tensor["dtype"] if encoding == "bytes" else None, shape)
 

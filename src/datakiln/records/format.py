@@ -58,5 +58,7 @@ class Feature:
 
 def features_of(content: list[dict[str, Any]]) -> list[Feature]:
     """Return the features that `schema.json` lists."""
-    shapes = [{key: tuple(value) for key, value in feature.items() if isinstance(value, list)} for feature in content]
+    shapes: list[dict[str, Any]] = [
+        {key: tuple(value) for key, value in feature.items() if isinstance(value, list)} for feature in content
+    ]
     return [Feature(**feature | own) for feature, own in zip(content, shapes, strict=True)]

@@ -8,8 +8,8 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-
 from datakiln.core.errors import DataError
+from datakiln.core.file_habits import FileHabits
 from datakiln.core.findings import Findings
 from datakiln.core.sources import Source, find_sources, missing_source
 from datakiln.core.stage import Cost, Dataset, Stage, StagePart, Workload
@@ -18,9 +18,10 @@ from datakiln.records.format import FORMAT_VERSION, SCHEMA_FILE, STATISTICS_FILE
 from datakiln.records.options import SchemaOptions, ShardOptions, WriteOptions
 from datakiln.records.settings import RecordSettings
 
-__all__ = ["FORMAT_VERSION", "SETTINGS", "plan"]
+__all__ = ["FILES", "FORMAT_VERSION", "SETTINGS", "plan"]
 
 SETTINGS = RecordSettings
+FILES = FileHabits(stays_packed=r"(?!.*\.(zip|tgz|tar|tar\.\w+)$).*")
 
 GROUP_BYTES = 1 << 28
 """Starting a job takes about a tenth as long as decoding so many bytes of small records."""
@@ -39,7 +40,15 @@ def plan(dataset: Dataset[RecordSettings]) -> list[Stage]:
     modules = ("datakiln.records.stages.tensorflow_columns",) * options.tensorflow
     decodes = {
         split: [
-            Stage("decode", options, sources=group, modules=modules, cost=_decode_cost, product="group of shards", part=part)
+            Stage(
+                "decode",
+                options,
+                sources=group,
+                modules=modules,
+                cost=_decode_cost,
+                product="group of shards",
+                part=part,
+            )
             for part, group in _groups(split, shards, in_one_job=settings.limit is not None)
         ]
         for split, shards in splits.items()
@@ -68,7 +77,11 @@ def plan(dataset: Dataset[RecordSettings]) -> list[Stage]:
     }
     stages = [*every_decode, schema, *writes.values()]
     if settings.statistics and "train" in writes:
-        stages.append(Stage("statistics", needs=(writes["train"],), publishes={STATISTICS_FILE: STATISTICS_FILE}, cost=_decode_cost))
+        stages.append(
+            Stage(
+                "statistics", needs=(writes["train"],), publishes={STATISTICS_FILE: STATISTICS_FILE}, cost=_decode_cost
+            )
+        )
     return stages
 
 
@@ -82,10 +95,15 @@ def _shards_by_split(settings: RecordSettings) -> dict[str, list[Source]]:
     for split, patterns in (source if isinstance(source, dict) else {"train": source}).items():
         shards = find_sources(patterns, group=split)
         if folder := next((shard.path for shard in shards if shard.path.is_dir()), None):
-            raise DataError(f"{folder} is a folder.\nName the files of `{split}`, with a glob such as '{folder}/*.tfrecord'.")
+            raise DataError(
+                f"{folder} is a folder.\nName the files of `{split}`, with a glob such as '{folder}/*.tfrecord'."
+            )
         # Files of one name in several folders are told apart by their place in the list.
         names = Counter(shard.name for shard in shards)
-        splits[split] = [replace(shard, name=f"{shard.name}#{number}") if names[shard.name] > 1 else shard for number, shard in enumerate(shards)]
+        splits[split] = [
+            replace(shard, name=f"{shard.name}#{number}") if names[shard.name] > 1 else shard
+            for number, shard in enumerate(shards)
+        ]
     return splits
 
 
@@ -95,7 +113,10 @@ def _check_apart(splits: Mapping[str, Sequence[Source]], settings: RecordSetting
         shared = [shard for shard in shards if homes.setdefault(os.path.realpath(shard.path), split) != split]
         if shared:
             other = homes[os.path.realpath(shared[0].path)]
-            findings.add(f"{shared[0].path.name} lies in both `{other}` and `{split}`.\nNarrow their globs in `source`.", allow="overlapping_splits")
+            findings.add(
+                f"{shared[0].path.name} lies in both `{other}` and `{split}`.\nNarrow their globs in `source`.",
+                allow="overlapping_splits",
+            )
     findings.refuse()
 
 
@@ -116,8 +137,12 @@ def _feature_choices(settings: RecordSettings, folder: Path) -> dict[str, Featur
 def _groups(split: str, shards: Sequence[Source], *, in_one_job: bool) -> list[tuple[StagePart, tuple[Source, ...]]]:
     """Divide a split's shards among jobs of about one size. A job links the shards that any earlier one decoded."""
     size = sum(shard.path.stat().st_size for shard in shards)
-    count = 1 if in_one_job else min(len(shards), MOST_GROUPS, 2 ** math.ceil(math.log2(max(1, 2 * size / GROUP_BYTES))))
-    return [(StagePart(split, f"{number + 1}of{count}", "group"), tuple(shards[number::count])) for number in range(count)]
+    count = (
+        1 if in_one_job else min(len(shards), MOST_GROUPS, 2 ** math.ceil(math.log2(max(1, 2 * size / GROUP_BYTES))))
+    )
+    return [
+        (StagePart(split, f"{number + 1}of{count}", "group"), tuple(shards[number::count])) for number in range(count)
+    ]
 
 
 def _decode_cost(work: Workload) -> Cost:

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, UserPath
+from datakiln.core.settings import Allowed, DatasetSettings, Name, Settings, SourcePath
 
 NumberType = Literal[
     "bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"
 ]  # fmt: skip
-Paths = UserPath | Annotated[tuple[UserPath, ...], Field(min_length=1)]
+Paths = SourcePath | Annotated[tuple[SourcePath, ...], Field(min_length=1)]
 
 
 def _as_mapping(value: Any) -> Any:
@@ -29,7 +29,8 @@ class FeatureSettings(Settings):
         "Numbers are converted to it.",
     )
     shape: tuple[int, ...] | None = Field(
-        default=None, description="The shape of a record's values, or of a step's in a feature list. It may hold one -1."
+        default=None,
+        description="The shape of a record's values, or of a step's in a feature list. It may hold one -1.",
     )
     decode: Literal["image"] | None = Field(
         default=None, description="`image` keeps the bytes of a PNG or a JPEG, and decodes them when a sample is read."
@@ -52,7 +53,9 @@ class RecordSettings(DatasetSettings):
         description="`{split: file, glob or list}`; one of those alone, for `train`; or a folder whose file names tell "
         "the splits, as those of TensorFlow Datasets do. Files may be plain, gzip or zlib."
     )
-    features: Annotated[Annotated[dict[str, FeatureSettings], Field(min_length=1)] | None, BeforeValidator(_as_mapping)] = Field(
+    features: Annotated[
+        Annotated[dict[str, FeatureSettings], Field(min_length=1)] | None, BeforeValidator(_as_mapping)
+    ] = Field(
         default=None,
         description="A list of names, or `{name: settings}` with [settings of its own](#a-feature-of-records). By default, "
         "all. The shapes and images of a `features.json` beside the files are the defaults.",

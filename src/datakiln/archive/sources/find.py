@@ -10,7 +10,7 @@ from typing import Literal
 from datakiln.archive.sources.patterns import Patterns
 from datakiln.archive.sources.walk import FolderSource
 from datakiln.core.errors import DataError
-from datakiln.core.locations import STORE
+from datakiln.core.locations import DOWNLOADS, STORE, UNPACKED
 from datakiln.core.sources import Source, find_sources
 
 FileFormat = Literal["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
@@ -87,7 +87,9 @@ def download_patterns(folder: Path) -> list[str]:
 def _refuse_output(folder: Path, outputs: Sequence[Path]) -> None:
     """Refuse a source folder that is one of the `outputs`, or lies in the store below one."""
     for output in filter(Path.exists, outputs):
-        if folder.samefile(output) or folder.resolve().is_relative_to((output / STORE).resolve()):
+        store, place = (output / STORE).resolve(), folder.resolve()
+        is_fetched = any(place.is_relative_to(store / name) for name in (DOWNLOADS, UNPACKED))
+        if folder.samefile(output) or (place.is_relative_to(store) and not is_fetched):
             raise DataError(
                 f"{folder} is where runs write, so the archive would pack itself.\n"
                 "Move the files to pack into a folder of their own, or change `output_dir`."

@@ -1,7 +1,9 @@
 """Merges the listings of folders, zips and tars into the tree that unpacking them into one folder would give."""
 
 import errno
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from datakiln.archive.format import MAX_DEPTH
@@ -15,6 +17,7 @@ from datakiln.archive.sources.listing import (
     ListedSymlink,
     Unpackable,
 )
+from datakiln.archive.sources.nested import with_inner_members
 from datakiln.archive.sources.patterns import OR_EXCLUDE, Patterns
 from datakiln.archive.sources.tars import list_tar
 from datakiln.archive.sources.walk import FolderSource
@@ -53,14 +56,19 @@ class _MergedFolder:
 _Node = _MergedFolder | tuple[Listed, ...]
 
 
-def merge_sources(sources: Sequence[Source], patterns: Patterns, free_bytes: float) -> list[Member]:
+def merge_sources(
+    sources: Sequence[Source], patterns: Patterns, free_bytes: float, scratch: Path | None = None
+) -> list[Member]:
     """Return the members that `patterns` select, in the order that ffrecord packs a folder, with links followed.
 
-    If the files take more than `free_bytes`, raises `OSError` as soon as that is known.
+    If the files take more than `free_bytes`, raises `OSError` as soon as that is known. `unpack` needs the folder `scratch`.
     """
     tree = _MergedTree(patterns, _SpaceBudget(free_bytes))
     for source in sources:
-        for listed in list_source(source):
+        listing = list_source(source)
+        if scratch and patterns.unpack:
+            listing = with_inner_members(listing, patterns, Path(tempfile.mkdtemp(dir=scratch)))
+        for listed in listing:
             tree.add(listed)
     # The files are counted again, since links add to them.
     return list(_Selection(tree, patterns, _SpaceBudget(free_bytes)).members_of(tree.root, "", (tree.root,), None))

@@ -1,4 +1,4 @@
-"""The settings `include` and `exclude`, which choose an archive's members by their paths."""
+"""The settings `include`, `exclude` and `unpack`, which choose an archive's members by their paths."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,10 +16,15 @@ class Patterns:
     include: tuple[str, ...] = ()
     """With no pattern here, everything is included."""
     exclude: tuple[str, ...] = ()
+    unpack: tuple[str, ...] = ()
 
     def selects(self, path: str) -> bool:
         """Say whether a file is packed. For a folder, say whether it is packed even if nothing in it is."""
         return not self.excludes(path) and (not self.include or _matcher("include", self.include)(path))
+
+    def unpacks(self, path: str) -> bool:
+        """Say whether a member is a zip or a tar whose own members are packed in its place."""
+        return bool(self.unpack) and _matcher("unpack", self.unpack)(path) and not self.excludes(path)
 
     def excludes(self, path: str) -> bool:
         """Say whether `exclude` matches. Nothing inside an excluded folder is looked at."""

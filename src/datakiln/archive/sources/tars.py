@@ -70,6 +70,21 @@ def list_tar(path: Path) -> Iterator[Listed]:
                 )
 
 
+def lone_compressed_file(path: Path) -> Iterator[bytes] | None:
+    """Return the content of a file that is compressed and no tar, such as `sst.nc.gz`. For any other, return None."""
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            with _open_decompressed(path) as stream:
+                yield from iter(lambda: stream.read(CHUNK_BYTES), b"")
+        except DECOMPRESSION_ERRORS as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            raise DataError(f"{path} is cut short or damaged.\n{DOWNLOAD_AGAIN}") from None
+
+    return chunks() if file_format(path) in _OPENERS and next(chunks(), b"")[257:262] != b"ustar" else None
+
+
 @dataclass(slots=True, eq=False)
 class _TarredFile(ListedRegularFile):
     """A regular file in a tar. Its `position` is the offset of its content in the decompressed tar."""

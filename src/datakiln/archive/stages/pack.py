@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import tempfile
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -43,12 +44,13 @@ def pack_sources(
 
     A single folder's checksum goes to `note_checksum`, since a second pass over small files would double the time.
     """
-    if len(sources) == 1 and isinstance(sources[0], FolderSource):
+    if len(sources) == 1 and isinstance(sources[0], FolderSource) and not patterns.unpack:
         names = _pack_one_folder(sources[0], out, partial(note_checksum, sources[0]))
     else:
-        members = merge_sources(sources, patterns, shutil.disk_usage(out.parent).free)
-        names, files = [member.name for member in members], [member.copies for member in members if member.copies]
-        _write_archive(out, names, [copies[0].size for copies in files], partial(copy_merged, files))
+        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+            members = merge_sources(sources, patterns, shutil.disk_usage(out.parent).free, Path(scratch))
+            names, files = [member.name for member in members], [member.copies for member in members if member.copies]
+            _write_archive(out, names, [copies[0].size for copies in files], partial(copy_merged, files))
     if all(name.endswith("/") for name in names):
         raise _nothing_to_pack(sources)
 

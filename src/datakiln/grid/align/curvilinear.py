@@ -1,10 +1,10 @@
-"""Regridding weights from a curvilinear grid, such as an ocean model's, to a rectilinear one.
+"""Regridding weights between two grids of which one is curvilinear, projected or unstructured.
 
 Places are unit vectors here, so that neither the seam nor the poles are special.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from datakiln.grid.grid import Floats, Grid, unit_vectors
+from datakiln.grid.align.unstructured import Centres
+from datakiln.grid.grid import Floats, Grid, Positions, places_of, quadrilateral_areas, unit_vectors
 
-# Areas are shared out by binning a square of points in each source cell, with this many along a target cell's side.
-POINTS_PER_TARGET_SIDE = 12
-POINTS_PER_SOURCE_SIDE = (3, 64)
+# Areas are shared out by binning a square of points in each cell of one grid, with this many along the other's side.
+POINTS_PER_COARSE_SIDE = 12
+POINTS_PER_FINE_SIDE = (3, 64)
 POINTS_AT_ONCE = 1 << 19
+FEW_POINTS = 2_000_000
+"""So many are binned in half a second, so a small grid gets more than it needs."""
 # The cell that holds a place is among those with the nearest centres, even where cells are long and thin.
 CANDIDATE_CELLS = 6
 NEWTON_STEPS = 8
@@ -27,30 +30,53 @@ NEWTON_STEPS = 8
 class GridPair:
     """Works out each kind of weight when it is first needed. Matrices are sparse, and (target cell, source cell)."""
 
-    def __init__(self, latitudes: Floats, longitudes: Floats, spacing: float, target: Grid) -> None:
-        """`latitudes` and `longitudes` are the corners around each source cell, as (rows, columns, 4), in degrees.
-
-        NaN leaves a cell out. `spacing` is the usual side of a cell, in degrees.
-        """
-        self._shape: tuple[int, int] = latitudes.shape[:2]
-        self._latitudes, self._longitudes = latitudes.reshape(-1, 4), longitudes.reshape(-1, 4)
+    def __init__(self, source: Grid, latitudes: Floats, longitudes: Floats, target: Grid) -> None:
+        """`latitudes` and `longitudes` are the source's corners, as `FieldReader.cell_corners` gives them."""
+        self._source, self._target, self._shape, self._size = source, target, source.shape, (target.size, source.size)
+        self._latitudes, self._longitudes = latitudes.reshape(source.size, -1), longitudes.reshape(source.size, -1)
         self._placed = np.flatnonzero(np.isfinite(self._latitudes + self._longitudes).all(axis=1))
-        self._target, self._size = target, (math.prod(target.shape), len(self._latitudes))
-        ratio = spacing / min(target.latitude.spacing, target.longitude.spacing)
-        self._side = int(np.clip(math.ceil(POINTS_PER_TARGET_SIDE * ratio), *POINTS_PER_SOURCE_SIDE))
+        self._unstructured = Centres(self._centres) if source.is_unstructured else None
 
     @cached_property
     def area_shares(self) -> Any:
         """The share of each target cell's area that each source cell covers."""
-        pieces = [self._binned(cells) for cells in _runs(self._placed, POINTS_AT_ONCE // self._side**2)]
+        source, target = self._source, self._target
+        if self._unstructured or (source.states_its_corners and source.cell_side > target.cell_side):
+            return self._shares_from_target_cells()
+        ratio = source.cell_side / target.cell_side if target.projection else max(source.spacing) / min(target.spacing)
+        side = int(np.clip(math.ceil(POINTS_PER_COARSE_SIDE * ratio), *POINTS_PER_FINE_SIDE))
+        near = self._placed if source.curvilinear_shape else np.flatnonzero(np.logical_and.outer(*source.near(target)))
+        pieces = []
+        for cells in _runs(near, POINTS_AT_ONCE // side**2):
+            corners = self._corners(cells)
+            own, targets, shares = _binned(corners, side, lambda points: target.cells_containing(*places_of(points)))
+            pieces.append((quadrilateral_areas(corners)[own] * shares, targets, cells[own]))
         areas, targets, sources = map(np.concatenate, zip(*pieces, strict=True))
-        binned, true_areas = np.bincount(targets, areas, self._size[0]), self._target.areas.ravel()
+        binned, true_areas = np.bincount(targets, areas, self._size[0]), target.areas.ravel()
         # Binning misses a cell's area by a little. Only a clear shortfall means that the source ends inside the cell.
         shares = areas / np.where(binned > 0.8 * true_areas, binned, true_areas)[targets]
         # A target cell so small that no point fell into it, as beside a pole, lies within one source cell.
-        missed = np.flatnonzero((binned == 0) & (self.holders >= 0))
-        places = np.concatenate([targets, missed]), np.concatenate([sources, self.holders[missed]])
-        return sparse.csr_array((np.concatenate([shares, np.ones(len(missed))]), places), self._size)
+        empty = np.flatnonzero(binned == 0)
+        holders = self._holding(self._target_centres[empty])
+        places = np.concatenate([targets, empty[holders >= 0]]), np.concatenate([sources, holders[holders >= 0]])
+        return sparse.csr_array(
+            (np.pad(shares, (0, len(places[0]) - len(shares)), constant_values=1), places), self._size
+        )
+
+    def _shares_from_target_cells(self) -> Any:
+        """Bin points of the target's cells, which are the smaller ones, or the only ones with corners."""
+        ratio = self._target.cell_side / self._source.cell_side
+        side = max(POINTS_PER_FINE_SIDE[0] * math.ceil(ratio), math.ceil(POINTS_PER_COARSE_SIDE * min(ratio, 1)))
+        latitudes, longitudes = (degrees.reshape(-1, 4) for degrees in self._target.corners())
+        near = np.arange(self._size[0])
+        if not self._target.curvilinear_shape and not self._unstructured:
+            near = np.flatnonzero(np.logical_and.outer(*self._target.near(self._source)))
+        side, pieces = max(side, min(2 * POINTS_PER_COARSE_SIDE, math.isqrt(FEW_POINTS // max(1, len(near))))), []
+        for cells in _runs(near, max(1, POINTS_AT_ONCE // side**2)):
+            own, sources, shares = _binned(unit_vectors(latitudes[cells], longitudes[cells]), side, self._holding)
+            pieces.append((shares, cells[own], sources))
+        shares, *places = map(np.concatenate, zip(*pieces, strict=True))
+        return sparse.csr_array((shares, tuple(places)), self._size)
 
     @cached_property
     def bilinear(self) -> Any:
@@ -59,7 +85,9 @@ class GridPair:
         cells, weights = np.repeat(self.holders[targets, None], 4, axis=1), np.full((len(targets), 4), 0.25)
         for run in _runs(np.arange(len(targets)), POINTS_AT_ONCE // 4):
             holders, points = self.holders[targets[run]], self._target_centres[targets[run]]
-            for quad in self._quads_around(holders):
+            if self._unstructured:
+                cells[run], weights[run] = self._unstructured.interpolating(points)
+            for quad in () if self._unstructured else self._quads_around(holders):
                 found = _bilinear_weights(self._centres[quad], points)
                 # The last column is a neighbour of the first only on a grid that goes round the globe.
                 reach = np.linalg.norm(self._centres[quad] - points[:, None], axis=-1).max(axis=1)
@@ -68,29 +96,22 @@ class GridPair:
                 cells[run[inside]], weights[run[inside]] = quad[inside], found[inside].clip(min=0)
         return sparse.csr_array((weights.ravel(), (np.repeat(targets, 4), cells.ravel())), self._size)
 
-    def _binned(self, cells: NDArray[np.intp]) -> tuple[Floats, NDArray[np.intp], NDArray[np.intp]]:
-        """Return the areas that these source cells share with target cells, and the target and source of each."""
-        corners = self._corners(cells)
-        steps = (np.arange(self._side) + 0.5) / self._side
-        across, along = (shares.ravel() for shares in np.meshgrid(steps, steps))
-        x, y, z = np.einsum("pk,ckd->dcp", _corner_weights(across, along), corners).reshape(3, -1)
-        targets = self._target.cells_containing(np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x)))
-        inside = targets >= 0
-        own = np.repeat(np.arange(len(cells)), self._side**2)[inside]
-        pairs, counts = np.unique(own * self._size[0] + targets[inside], return_counts=True)
-        own, targets = np.divmod(pairs, self._size[0])
-        areas = np.linalg.norm(np.cross(corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]), axis=-1) / 2
-        return areas[own] * counts / self._side**2, targets, cells[own]
-
     @cached_property
-    def holders(self) -> NDArray[np.intp]:
+    def holders(self) -> Positions:
         """For each target cell, the source cell that holds its centre; -1 where none does."""
-        tree, holders = KDTree(self._centres[self._placed]), np.full(self._size[0], -1)
+        return self._holding(self._target_centres)
+
+    def _holding(self, points: Floats) -> Positions:
+        """Return the source cell that holds each of some points, as (n, 3); -1 where none does."""
+        if self._source.states_its_corners:
+            return self._source.cells_containing(*places_of(points))
+        if self._unstructured:
+            return self._unstructured.holding(points / np.linalg.norm(points, axis=-1, keepdims=True))
+        tree, holders = KDTree(self._centres[self._placed]), np.full(len(points), -1)
         ranks = np.arange(min(CANDIDATE_CELLS, len(self._placed))) + 1
-        for run in _runs(np.arange(self._size[0]), POINTS_AT_ONCE // 4):
-            points = self._target_centres[run]
-            for candidates in self._placed[tree.query(points, ranks)[1]].T[::-1]:
-                inside = _encloses(self._corners(candidates), points)
+        for run in _runs(np.arange(len(points)), POINTS_AT_ONCE // 4):
+            for candidates in self._placed[tree.query(points[run], ranks)[1]].T[::-1]:
+                inside = _encloses(self._corners(candidates), points[run])
                 holders[run[inside]] = candidates[inside]
         return holders
 
@@ -107,7 +128,9 @@ class GridPair:
 
     @cached_property
     def _centres(self) -> Floats:
-        runs = _runs(np.arange(self._size[1]), POINTS_AT_ONCE)
+        if self._source.states_its_corners:
+            return self._source.unit_vectors.reshape(-1, 3)
+        runs = _runs(np.arange(self._size[1]), POINTS_AT_ONCE // 4)
         sums = np.concatenate([self._corners(run).sum(axis=1) for run in runs])
         centres: Floats = sums / np.linalg.norm(sums, axis=-1, keepdims=True)
         return centres
@@ -115,6 +138,19 @@ class GridPair:
     @cached_property
     def _target_centres(self) -> Floats:
         return self._target.unit_vectors.reshape(-1, 3)
+
+
+def _binned(corners: Floats, side: int, holding: Callable[[Floats], Positions]) -> tuple[Positions, Positions, Floats]:
+    """Spread a square of points over each cell, given as (cell, 4, 3), and find the other grid's cells that hold them.
+
+    Returns each pair of cells that share points, as the position of one's own and of the other, and that share.
+    """
+    steps = (np.arange(side) + 0.5) / side
+    across, along = (shares.ravel() for shares in np.meshgrid(steps, steps))
+    others = holding((_corner_weights(across, along) @ corners).reshape(-1, 3))
+    stride = others.max(initial=0) + 1
+    pairs, counts = np.unique((np.arange(len(others)) // side**2 * stride + others)[others >= 0], return_counts=True)
+    return pairs // stride, pairs % stride, counts / side**2
 
 
 def _runs(items: NDArray[np.intp], length: int) -> list[NDArray[np.intp]]:

@@ -95,7 +95,11 @@ def commonest(shares: Iterable[tuple[float, Map]]) -> Map:
 
 def default_method(source: Grid, target: Grid) -> RegridMethod:
     """Average a source that is at least as fine as the target in latitude and in longitude; interpolate any other."""
-    pairs = zip(source.spacing, target.spacing, strict=True)
+    pairs = (
+        [(source.cell_side, target.cell_side)]
+        if target.projection
+        else zip(source.spacing, target.spacing, strict=True)
+    )
     return "conservative" if all(own <= other * (1 + SAME_CENTRE / 10) for own, other in pairs) else "bilinear"
 
 

@@ -8,14 +8,13 @@ from functools import cache, partial
 import numpy as np
 
 from datakiln.core.errors import DataError
-from datakiln.grid.cf import geometry
 from datakiln.grid.cf.maps import MapLayout
 from datakiln.grid.cf.places import find_places, grid_of, unplaced_error, vector_components, x_axis
 from datakiln.grid.cf.points import Observations, PointLayout, RaggedLinks
 from datakiln.grid.cf.roles import Roles, is_vertical
 from datakiln.grid.cf.times import covered_time, find_time, record_times, unlabelled_times
 from datakiln.grid.cf.values import Packing, coordinate_values, is_packed, quantity_of, statistic_of
-from datakiln.grid.field import Field, Level, RecordTimes
+from datakiln.grid.field import Component, Field, Level, RecordTimes
 from datakiln.grid.format import check_size
 from datakiln.grid.formats.stored import NamedArray, arranged, without_group
 from datakiln.grid.grid import Grid, Points
@@ -80,7 +79,7 @@ class FieldFinder:
         places = find_places(self._roles, array, reachable)
         if places is None:
             return None if array.is_text else self._series(array)
-        if (not self._as_points or places.pole) and (gridded := self._grid_of(places)):
+        if (not self._as_points or (places.crs and places.are_separate_axes)) and (gridded := self._grid_of(places)):
             layout = MapLayout(places.map_dimensions(self._roles.collection), gridded[1], places)
             return None if array.is_text else self._dated(Field(array.name, gridded[0], None, layout), array.dimensions)
         time = find_time(self._roles, array, reachable)
@@ -138,27 +137,29 @@ class FieldFinder:
         arrays += [array for array in roles.depths() if array.dimensions and set(array.dimensions) <= reachable]
         return {array.name: replace(finest, name=array.name) for array in arrays}
 
-    def _described(self, field: Field, vector: geometry.Component | None) -> Field:
+    def _described(self, field: Field, vector: Component | None) -> Field:
         """Add what a variable's attributes and its further dimensions say."""
         array, layout, place = self._roles.arrays[field.name], field.location, field.place
         if isinstance(place, Points):
             time_names, place = layout.dimensions, self._with_depths(array, layout, place)
         else:
             time_names, layout = layout.time_dimensions, replace(layout, merged=_merged_dimension(array, layout))
-        vector = vector if isinstance(place, Grid) and place.curvilinear_shape else None
+        is_along_grid = bool(
+            vector and vector.is_along_grid and isinstance(place, Grid) and min(place.curvilinear_shape or (1,)) > 1
+        )
         quantity, is_unpacked = quantity_of(array, time_names, field.times), not is_packed(array)
         is_integer = array.dtype.kind in "iu"
         return replace(
             field,
             place=place,
-            location=replace(layout, x_axis=x_axis(self._roles, layout.dimensions)) if vector else layout,
+            location=replace(layout, x_axis=x_axis(self._roles, layout.dimensions)) if is_along_grid else layout,
             units=array.text("units"),
             long_name=array.text("long_name"),
             levels={without_group(name): self._level_values(name) for name in _level_dimensions(array, layout)},
             quantity=quantity,
             statistic=statistic_of(array, time_names),
             may_be_classes=is_integer and is_unpacked and not array.text("units") and quantity == "plain",
-            vector=vector,
+            vector=vector and vector._replace(is_along_grid=is_along_grid),
             is_double=is_unpacked and not array.is_text and array.dtype.itemsize >= (4 if is_integer else 8),
             is_text=array.is_text,
             is_read_whole=isinstance(layout, MapLayout) and _has_long_chunks(array, layout, field.times),

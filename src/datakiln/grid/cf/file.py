@@ -1,4 +1,4 @@
-"""The `FieldFormat` of NetCDF files and Zarr stores, whose arrays follow the CF conventions or come near them."""
+"""The `FieldFormat` of NetCDF, Zarr and GeoTIFF, whose arrays follow the CF conventions or come near them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -40,14 +40,14 @@ def open_fields(
     with ExitStack() as stack:
         with prefixed(path):
             file = stack.enter_context(_open_arrays(path))
-        yield stack.enter_context(closing(ArrayReader(path, file, options.valid_range, wanted, scratch)))
+        yield stack.enter_context(closing(ArrayReader(path, file, options, wanted, scratch)))
 
 
 def _open_arrays(path: Path) -> AbstractContextManager[ArrayCollection]:
     """The format's module is imported by its name, so that the key of a NetCDF load covers no code for Zarr."""
     try:
         with path.open("rb", buffering=0) as file:
-            name = "zarr" if file.read(2) == b"PK" else "netcdf"
+            name = {b"PK": "zarr", b"II": "geotiff", b"MM": "geotiff"}.get(file.read(2), "netcdf")
     except IsADirectoryError:
         name = "zarr"
     opened: AbstractContextManager[ArrayCollection] = import_module(f"datakiln.grid.formats.{name}").open_arrays(path)
@@ -58,15 +58,14 @@ class ArrayReader:
     """The `FieldReader` of NetCDF and Zarr."""
 
     def __init__(
-        self, path: Path, file: ArrayCollection, valid_range: bool, wanted: Mapping[Field, range], scratch: Path | None
+        self,
+        path: Path,
+        file: ArrayCollection,
+        options: ReadOptions,
+        wanted: Mapping[Field, range],
+        scratch: Path | None,
     ) -> None:
-        self._path, self._file, self._valid_range, self._wanted, self._scratch = (
-            path,
-            file,
-            valid_range,
-            wanted,
-            scratch,
-        )
+        self._path, self._file, self._options, self._wanted, self._scratch = path, file, options, wanted, scratch
         self._packings: dict[str, Packing] = {}
         self._maps: dict[str, MapReader] = {}
 
@@ -77,7 +76,9 @@ class ArrayReader:
                     raise DataError(f"it lost `{field.name}` during the run.\nRun it again.")
                 array, share = self._file.arrays[field.name], HELD_BYTES // len(self._wanted)
                 own = {other: records for other, records in self._wanted.items() if other.name == field.name}
-                self._maps[field.name] = MapReader(array, self._packing(array), own, share, self._scratch)
+                self._maps[field.name] = MapReader(
+                    array, self._packing(array), own, share, self._scratch, self._options.target
+                )
             return self._maps[field.name].read(field, record)
 
     def point_batches(self, fields: Sequence[Field]) -> Iterator[PointBatch]:
@@ -114,7 +115,7 @@ class ArrayReader:
     def _packing(self, array: NamedArray) -> Packing:
         if array.name not in self._packings:
             self._packings[array.name] = Packing(array)
-            if self._valid_range:
+            if self._options.valid_range:
                 self._packings[array.name].apply_valid_range(map(array.read, regions_of(array.sizes, SAMPLE_VALUES)))
         return self._packings[array.name]
 

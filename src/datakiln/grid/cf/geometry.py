@@ -5,23 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
-from datakiln.grid.field import Field, StoredMap
-from datakiln.grid.grid import SNAP, Floats, Grid, unit_vectors
+from datakiln.grid.field import Component, Field, StoredMap
+from datakiln.grid.grid import SNAP, Floats, Grid, angles_from_east, places_of, unit_vectors
+from datakiln.grid.projection import Projection
 
 MAX_CURVILINEAR_CELLS = 50_000_000
 """A global ocean model at a twelfth of a degree has 16 million."""
 
 Corners = tuple[Floats, Floats]
 """The latitudes and the longitudes around each cell, each (rows, columns, 4)."""
-Component = tuple[Literal["x", "y"], str]
-"""What `Field.vector` holds."""
 
 _MOST_COPIES = 4
 """A halo and a fold repeat a cell so often at most. A place that more cells have is a filler, such as 0, 0."""
@@ -94,7 +93,11 @@ def grid_along(
 
 
 def grid_of(
-    latitude: Floats, longitude: Floats, names: tuple[str, str], stated: Callable[[], Corners | None] | None
+    latitude: Floats,
+    longitude: Floats,
+    names: tuple[str, str],
+    stated: Callable[[], Corners | None] | None,
+    crs: str | None = None,
 ) -> tuple[Grid, MapOrder] | None:
     """Return the grid of (rows, columns) centres, of which some may be NaN, or None if they lie along a line.
 
@@ -109,7 +112,14 @@ def grid_of(
                 bounds = [np.stack([ends.min(-1), ends.max(-1)], -1) for ends in (along_north[:, 0], turned)]
             grid, order = grid_along((north[:, 0], east[0]), names, bounds)
             return grid, replace(order, is_transposed=True) if is_transposed else order
-    return (_curvilinear_grid(latitude, longitude, names), AS_STORED) if min(latitude.shape) > 1 else None
+    return (curvilinear_grid(latitude, longitude, names, crs), AS_STORED) if min(latitude.shape) > 1 else None
+
+
+@lru_cache(maxsize=16)
+def grid_on(projection: Projection) -> Grid | None:
+    """Return the grid along a projection's axes, unless a part of it lies off the Earth, as a satellite's disk does."""
+    rim = projection.places(projection.edges[0][[0, -1], None], projection.edges[1][[0, -1]])
+    return Grid.projected(projection) if np.isfinite(rim).all() else None
 
 
 def check_cells(rows: int, columns: int) -> None:
@@ -141,12 +151,15 @@ def cell_corners(latitude: Floats, longitude: Floats, stated: Corners | None) ->
     """Return the corners of each cell in order around it: the `stated` ones, or else those between the centres.
 
     They are NaN for a cell that has no place, and for one that repeats another, as in NEMO's halo and northern fold.
+    A cell of an unstructured grid has its centre alone.
     """
     placed, distinct = _placed_and_distinct(latitude, longitude)
     centres = np.where(placed[..., None], unit_vectors(latitude, longitude), np.nan)
-    if stated is None:
+    if len(latitude) == 1:
+        corners = latitude[..., None], longitude[..., None]
+    elif stated is None:
         nodes = _between_centres(centres)
-        corners = _angles(np.stack([nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]], axis=2))
+        corners = places_of(np.stack([nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]], axis=2))
     else:
         order = _order_around(centres, unit_vectors(*stated))
         corners = np.take_along_axis(stated[0], order, -1), np.take_along_axis(stated[1], order, -1)
@@ -160,35 +173,15 @@ def angles_along(latitude: Floats, longitude: Floats, axis: int) -> Floats:
     centres = np.where(placed[..., None], unit_vectors(latitude, longitude), np.nan)
     steps = np.nan_to_num(np.diff(centres, axis=axis, prepend=np.nan, append=np.nan))
     # The steps to and from a cell add up to its direction. At a border, there is only one of them.
-    x, y, z = np.moveaxis(np.delete(steps, 0, axis) + np.delete(steps, -1, axis), -1, 0)
-    north, east = np.radians(latitude), np.radians(longitude)
-    northward = z * np.cos(north) - (x * np.cos(east) + y * np.sin(east)) * np.sin(north)
-    return np.asarray(np.arctan2(northward, y * np.cos(east) - x * np.sin(east)))
+    return angles_from_east(np.delete(steps, 0, axis) + np.delete(steps, -1, axis), latitude, longitude)
 
 
 def component_in(long_name: str) -> Component | None:
     """Return the axis that a name such as "10 metre U wind component" speaks of, and the name without it."""
     found = _COMPONENT.search(long_name)
-    return found and ("x" if found["x"] else "y", " ".join(re.findall(r"\w+", _COMPONENT.sub("", long_name).lower())))
-
-
-def unrotated(latitude: Floats, longitude: Floats, pole: tuple[float, ...]) -> tuple[Floats, Floats]:
-    """Return the true (rows, columns) latitudes and longitudes of a rotated grid's axes.
-
-    `pole` is where its north pole lies, as latitude and longitude, and then the grid's longitude of the true pole.
-    """
-    return _unrotated(latitude.tobytes(), longitude.tobytes(), pole)
-
-
-@lru_cache(maxsize=2)
-def _unrotated(latitude: bytes, longitude: bytes, pole: tuple[float, ...]) -> tuple[Floats, Floats]:
-    from pyproj import CRS, Transformer
-
-    names = ("grid_north_pole_latitude", "grid_north_pole_longitude", "north_pole_grid_longitude")
-    crs = CRS.from_cf({"grid_mapping_name": "rotated_latitude_longitude", **dict(zip(names, pole, strict=True))})
-    rotated = np.meshgrid(np.frombuffer(longitude), np.frombuffer(latitude))
-    east, north = Transformer.from_crs(crs, crs.source_crs, always_xy=True).transform(*rotated)
-    return north, east
+    return found and Component(
+        "x" if found["x"] else "y", " ".join(re.findall(r"\w+", _COMPONENT.sub("", long_name).lower()))
+    )
 
 
 @lru_cache(maxsize=16)
@@ -227,8 +220,8 @@ def _check_axis(role: str, name: str, centres: Floats) -> None:
 def _no_degrees_error(role: str, name: str, values: Floats) -> DataError:
     return DataError(
         f"`{name}` runs from {values.min():g} to {values.max():g}, which are no {role}s in degrees.\n"
-        "If latitude and longitude are swapped, or other variables hold them, name them in `coordinates`. For a "
-        "map projection, add each cell's latitude and longitude, as with `cdo setgridtype,curvilinear IN OUT`."
+        "If latitude and longitude are swapped, or other variables hold them, name them in `coordinates`. A "
+        "map projection needs the attribute `grid_mapping`."
     )
 
 
@@ -258,8 +251,11 @@ def _edges(role: str, centres: Floats, bounds: Floats) -> Floats | None:
     return np.column_stack([low, high]) if enclose.all() else None
 
 
-def _curvilinear_grid(latitude: Floats, longitude: Floats, names: tuple[str, str]) -> Grid:
-    digest = xxhash.xxh3_128_hexdigest(np.stack([latitude, longitude]).astype(np.float32).tobytes())
+def curvilinear_grid(latitude: Floats, longitude: Floats, names: tuple[str, str], crs: str | None = None) -> Grid:
+    """Return the grid of (rows, columns) centres, along the axes of a projection if they lie so. One row is unstructured."""
+    digest = xxhash.xxh3_128_hexdigest(
+        np.stack([latitude, longitude]).astype(np.float32).tobytes() + (crs or "").encode()
+    )
     if digest not in _curvilinear_grids:
         check_latitudes(names[0], latitude)
         placed, _ = _placed_and_distinct(latitude, longitude)
@@ -269,26 +265,11 @@ def _curvilinear_grid(latitude: Floats, longitude: Floats, names: tuple[str, str
                 "Name the variables that do in `coordinates`."
             )
         latitude, longitude = (np.where(placed, degrees, np.nan) for degrees in (latitude, longitude))
-        _curvilinear_grids[digest] = Grid.curvilinear(
-            (latitude.shape[0], latitude.shape[1]),
-            digest,
-            (float(np.nanmin(latitude)), float(np.nanmax(latitude))),
-            _longitude_range(longitude[placed]),
-            (_median_size(latitude), _median_size(longitude)),
+        projection = Projection.through(crs, latitude, longitude) if crs and placed.all() else None
+        _curvilinear_grids[digest] = (projection and grid_on(projection)) or Grid.curvilinear(
+            latitude, longitude, digest
         )
     return _curvilinear_grids[digest]
-
-
-def _longitude_range(longitudes: Floats) -> tuple[float, float]:
-    """Return the west and the east of the shortest stretch that holds all the longitudes, labelled as they are."""
-    around = np.unique(longitudes % 360)
-    gaps = np.diff(around, append=around[0] + 360)
-    west, east, width = float(longitudes.min()), float(longitudes.max()), 360 - float(gaps.max())
-    if east - west <= min(width + 1, 360):
-        return west, east
-    west = float(around[(gaps.argmax() + 1) % len(around)])
-    west -= 360 * (west + width > 360)
-    return west, west + width
 
 
 def _placed_and_distinct(latitude: Floats, longitude: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -308,13 +289,6 @@ def _placed_and_distinct(latitude: Floats, longitude: Floats) -> tuple[NDArray[n
     return placed, distinct & placed
 
 
-def _median_size(angles: Floats) -> float:
-    """Return the median of how much a latitude or a longitude changes across one cell."""
-    changes = [np.abs((np.diff(angles, axis=axis) + 180) % 360 - 180) for axis in (0, 1)]
-    sizes = np.fmax(changes[0][:, :-1], changes[1][:-1])
-    return float(np.nanmedian(sizes)) if np.isfinite(sizes).any() else 0.0
-
-
 def _between_centres(centres: Floats) -> Floats:
     """Return the sum of the four unit vectors around each node. Missing ones continue the line of their neighbours."""
     padded = np.pad(centres, ((1, 1), (1, 1), (0, 0)), constant_values=np.nan)
@@ -332,8 +306,3 @@ def _order_around(centres: Floats, corners: Floats) -> NDArray[np.intp]:
     first = spokes[:, :, :1]
     sideways = np.cross(centres[:, :, None], first)
     return np.argsort(np.arctan2((spokes * sideways).sum(-1), (spokes * first).sum(-1)), axis=-1)
-
-
-def _angles(vectors: Floats) -> Corners:
-    x, y, z = np.moveaxis(vectors, -1, 0)
-    return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))

@@ -3,19 +3,30 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from datakiln.core.errors import DataError, prefixed
 from datakiln.grid.cf import geometry
-from datakiln.grid.field import Field, PointBatch, ReadOptions, RecordTimes, StoredMap, named_apart, quantity_in
+from datakiln.grid.field import (
+    Component,
+    Field,
+    PointBatch,
+    ReadOptions,
+    RecordTimes,
+    StoredMap,
+    named_apart,
+    quantity_in,
+)
 from datakiln.grid.format import Quantity, check_size
 from datakiln.grid.formats.grib import ABSENT, Header, Message, MessageFile
 from datakiln.grid.grid import Floats, Grid, Points
+from datakiln.grid.projection import crs_text
 from datakiln.grid.timeline import DAY, HOUR, Integers
 
 _OVER_AN_INTERVAL = ("accum", "avg", "max", "min")
@@ -27,6 +38,8 @@ _PRODUCTS = {
     "quantileValue": "quantile",
 }
 """By an axis that they have, messages that are another variable than the parameter which they name."""
+
+_NAMES = ("latitudes", "longitudes")
 
 _Placing = tuple[Grid | Points, geometry.MapOrder]
 _placings: dict[tuple[str, bool], _Placing] = {}
@@ -96,7 +109,7 @@ class MessageReader:
     def read(self, field: Field, record: int) -> StoredMap:
         location: MessageLocations = field.location
         with prefixed(self._path):
-            values = self._file.values(*location.of(record))
+            values = np.atleast_2d(self._file.values(*location.of(record)))
             return location.order.applied(StoredMap(values, values != ABSENT), field.name)
 
     def point_batches(self, fields: Sequence[Field]) -> Iterator[PointBatch]:
@@ -124,7 +137,8 @@ class MessageReader:
 
     def _centres(self, field: Field) -> tuple[Floats, Floats]:
         with prefixed(self._path):
-            return self._file.centres(*field.location.of(0))
+            latitude, longitude = np.atleast_2d(*self._file.centres(*field.location.of(0)))
+        return latitude, longitude
 
 
 def _full_name(header: Header) -> tuple[str, ...]:
@@ -138,9 +152,14 @@ def _placing(file: MessageFile, message: Message, as_points: bool) -> _Placing:
     if key not in _placings:
         latitude, longitude = file.centres(message.offset, message.part)
         placing = None
-        if latitude.ndim == 2 and not as_points:
+        if latitude.ndim == 1 and not as_points:
+            placing = geometry.curvilinear_grid(latitude[None], longitude[None], _NAMES), geometry.AS_STORED
+        elif not as_points:
+            crs = None
+            with suppress(ValueError):  # The grid is then curvilinear, and still at its place.
+                crs = (description := file.projection(message.offset, message.part)) and crs_text(description)
             check_size(latitude.shape[0], latitude.shape[1], 1, 1)
-            placing = geometry.grid_of(latitude, longitude, ("latitudes", "longitudes"), stated=None)
+            placing = geometry.grid_of(latitude, longitude, _NAMES, None, crs or None)
         north, east = ((float(degrees.min()), float(degrees.max())) for degrees in (latitude, longitude))
         _placings[key] = placing or (Points(latitude.size, north, east), geometry.AS_STORED)
     return _placings[key]
@@ -186,7 +205,7 @@ def _field(
     if key not in shared_times:
         shared_times[key] = _times(*key)
     times, parts = shared_times[key], tuple(message.part for message in messages)
-    is_curvilinear = isinstance(place, Grid) and place.curvilinear_shape
+    is_curvilinear = isinstance(place, Grid) and min(place.curvilinear_shape or (1,)) > 1
     field = Field(
         name=header.name,
         full_name=full_name,
@@ -197,12 +216,8 @@ def _field(
         long_name=header.long_name,
         levels={axis: (value,) for axis, value in header.levels},
         quantity=_quantity(header, times),
-        statistic="mean"
-        if header.is_seasonal or header.step_type.startswith("avg")
-        else "instant"
-        if header.step_type == "instant"
-        else "",
-        vector=_vector(header) if header.has_grid_axes and is_curvilinear else None,
+        statistic=_statistic(header),
+        vector=_vector(header, is_along_grid=header.has_grid_axes and is_curvilinear),
     )
     return _as_points(path, field, times) if isinstance(place, Points) else field
 
@@ -233,12 +248,20 @@ def _quantity(header: Header, times: RecordTimes) -> Quantity:
     return "plain" if quantity == "class" and header.step_type.startswith("avg") else quantity
 
 
-def _vector(header: Header) -> geometry.Component | None:
+def _statistic(header: Header) -> Literal["instant", "mean", ""]:
+    if header.is_seasonal or header.step_type.startswith("avg"):
+        return "mean"
+    return "instant" if header.step_type == "instant" else ""
+
+
+def _vector(header: Header, *, is_along_grid: bool) -> Component | None:
     """Return the axis and the name of the pair, if the parameter is a component of a horizontal vector."""
     if not geometry.component_in(header.wmo_name) and not re.search(r"\b[uv]\b", header.long_name, re.IGNORECASE):
         return None
     component = geometry.component_in(header.long_name) or geometry.component_in(header.wmo_name)
-    return component and (component[0], f"{component[1]}, {header.level_type}, {header.step_type}")
+    return component and Component(
+        component.axis, f"{component.pair}, {header.level_type}, {header.step_type}", is_along_grid
+    )
 
 
 def _as_points(path: Path, field: Field, times: RecordTimes) -> Field:

@@ -17,12 +17,15 @@ from datakiln.grid.cf.places import NO_DIMENSIONS, PlaceCoordinates
 from datakiln.grid.cf.values import Packing
 from datakiln.grid.field import Field, StoredMap
 from datakiln.grid.formats.stored import NamedArray, arranged
+from datakiln.grid.grid import Grid
 
 READ_AHEAD_BYTES = 1 << 20
 """Small maps are read this many bytes at a time, since a call to a library costs as much as 100 kB of values."""
 TILE_BYTES = 16 << 20
 """How much is decoded at once on the way to a temporary file."""
 
+Tile = tuple[slice, slice]
+"""Some rows and columns of a stored map."""
 Position = Mapping[str, int]
 """Where one map is along each dimension that is not one of its own two."""
 
@@ -62,8 +65,12 @@ class MapReader:
         wanted: Mapping[Field, range],
         bytes_per_field: int,
         scratch: Path | None,
+        target: Grid | None = None,
     ) -> None:
-        """`wanted` are the array's fields that will be read, at least one, with their records."""
+        """`wanted` are the array's fields that will be read, at least one, with their records.
+
+        Of a remote array, only the chunks that the grid `target` needs are read. The rest of a map is missing.
+        """
         self._array, self._packing, self._bytes_per_field, self._scratch = array, packing, bytes_per_field, scratch
         self._layout: MapLayout = next(iter(wanted)).location
         self._times = [name for name in self._layout.time_dimensions if name in array.dimensions]
@@ -71,6 +78,8 @@ class MapReader:
         self._chunks = array.chunks
         self._map_shape = [array.sizes.get(name, 1) for name in self._layout.dimensions]
         self._map_bytes = array.dtype.itemsize * math.prod(self._map_shape)
+        self._read_ahead = max(READ_AHEAD_BYTES, 2 * bytes_per_field if array.is_remote else 0)
+        self._needed = self._needed_tiles(next(iter(wanted)).place, target) if array.is_remote and target else None
         self._slabs: dict[tuple[int, ...], _Slab] = {}
         # The positions that will be asked for along each dimension.
         self._expected: dict[str, range | set[int]] = {name: range(size) for name, size in array.sizes.items()}
@@ -117,7 +126,7 @@ class MapReader:
         """Return the positions along a dimension that are worth decoding together with the given one."""
         length = self._chunks[dimension]
         if [dimension] == self._times[-1:]:
-            length *= max(1, READ_AHEAD_BYTES // (length * self._map_bytes))
+            length *= max(1, self._read_ahead // (length * self._map_bytes))
         start = position - position % length
         wanted = [position, *(other for other in range(start, start + length) if other in self._expected[dimension])]
         return range(min(wanted), max(wanted) + 1)
@@ -127,18 +136,59 @@ class MapReader:
         maps = math.prod(map(len, spans.values()))
         region = {name: slice(span.start, span.stop) for name, span in spans.items()}
 
-        def values_in(tile: tuple[slice, slice]) -> NDArray[Any]:
+        def stored_in(tile: Tile) -> NDArray[Any]:
             values = self._array.read(region | dict(zip(self._layout.dimensions, tile, strict=True)))
             return arranged(values, self._array.dimensions, (*spans, *self._layout.dimensions))
 
-        if maps == 1 or maps * self._map_bytes <= max(min(fields, 2) * self._bytes_per_field, READ_AHEAD_BYTES):
+        def values_in(tile: Tile) -> NDArray[Any]:
+            if self._needed is None:
+                return stored_in(tile)
+            rows, columns = (range(size)[part] for size, part in zip(self._map_shape, tile, strict=True))
+            values = np.full(
+                (*map(len, spans.values()), len(rows), len(columns)), self._packing.blank, self._array.dtype
+            )
+            for needed in self._needed:
+                own = _overlap(rows, needed[0]), _overlap(columns, needed[1])
+                if all(part.start < part.stop for part in own):
+                    values[..., _shifted(own[0], rows.start), _shifted(own[1], columns.start)] = stored_in(own)
+            return values
+
+        if maps == 1 or maps * self._map_bytes <= max(min(fields, 2) * self._bytes_per_field, self._read_ahead):
             return _Slab(spans, values_in((slice(None), slice(None))))
         slab = _SpooledSlab(spans, np.empty(self._map_shape, self._array.dtype), self._scratch)
         for tile in self._tiles(maps):
             slab.append(tile, values_in(tile))
         return slab
 
-    def _tiles(self, maps: int) -> Iterator[tuple[slice, slice]]:
+    def _needed_tiles(self, grid: object, target: Grid) -> list[Tile] | None:
+        """Return the parts of a stored map that lie in or near the target, unless the others cannot be marked missing."""
+        order = self._layout.order
+        if (
+            not isinstance(grid, Grid)
+            or order.axes is None
+            or order.is_transposed
+            or order.repeats
+            or self._packing.blank is None
+        ):
+            return None
+        runs = []
+        for size, axis, is_near in zip(self._map_shape, order.axes, grid.near(target), strict=True):
+            is_needed = np.zeros(size, bool)
+            is_needed[axis.index] = is_near
+            edges = np.flatnonzero(np.diff(is_needed, prepend=False, append=False)).reshape(-1, 2)
+            runs.append([slice(*ends) for ends in edges.tolist()])
+        tiles = list(itertools.product(runs[0], runs[1]))
+        # One read across a seam is cheaper than two of the same chunks.
+        return (
+            tiles
+            if any(
+                self._chunks.get(name, 1) < size
+                for name, size in zip(self._layout.dimensions, self._map_shape, strict=True)
+            )
+            else None
+        )
+
+    def _tiles(self, maps: int) -> Iterator[Tile]:
         """Yield parts of the map that consist of whole chunks, and take about `TILE_BYTES` for so many maps."""
         rows, columns = self._map_shape
         height, width = (self._chunks.get(name, 1) for name in self._layout.dimensions)
@@ -147,6 +197,14 @@ class MapReader:
         height *= max(1, cells // (height * width))
         for top, left in itertools.product(range(0, rows, height), range(0, columns, width)):
             yield slice(top, top + height), slice(left, left + width)
+
+
+def _overlap(whole: range, part: slice) -> slice:
+    return slice(max(whole.start, part.start), min(whole.stop, part.stop))
+
+
+def _shifted(part: slice, origin: int) -> slice:
+    return slice(part.start - origin, part.stop - origin)
 
 
 class _Slab:
@@ -172,9 +230,9 @@ class _SpooledSlab(_Slab):
     def __init__(self, spans: dict[str, range], like: NDArray[Any], scratch: Path | None) -> None:
         super().__init__(spans, like)
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self._tiles: list[tuple[tuple[slice, slice], int]] = []
+        self._tiles: list[tuple[Tile, int]] = []
 
-    def append(self, tile: tuple[slice, slice], values: NDArray[Any]) -> None:
+    def append(self, tile: Tile, values: NDArray[Any]) -> None:
         self._tiles.append((tile, self._file.tell()))
         self._file.write(np.ascontiguousarray(values).data)
 

@@ -2,27 +2,31 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from datakiln.core.errors import DataError
 from datakiln.grid.cf import geometry
+from datakiln.grid.cf.mapping import grid_mapping_of
 from datakiln.grid.cf.roles import Roles, has_usual_name, is_attached, is_vertical, nearness
 from datakiln.grid.cf.values import coordinate_values
+from datakiln.grid.field import Component
 from datakiln.grid.format import check_size
 from datakiln.grid.formats.stored import ArrayCollection, NamedArray, Region, arranged
-from datakiln.grid.grid import Floats, Grid
+from datakiln.grid.grid import Floats, Grid, unit_vectors
+from datakiln.grid.projection import Projection
 
 NO_DIMENSIONS = ("no latitude", "no longitude")
 """What stands for a map's dimension where a variable lacks it, as a series does. It has length 1."""
 
-_ROTATED = "rotated_latitude_longitude"
-_POLE = ("grid_north_pole_latitude", "grid_north_pole_longitude", "north_pole_grid_longitude")
-_ADD_COORDINATES = "Add each cell's latitude and longitude, as with `cdo setgridtype,curvilinear IN OUT`"
+_ADD_COORDINATES = "Download it with its grid mapping, or with two-dimensional latitudes and longitudes"
+_EARTH_WORD = re.compile(r"(?:^|(?<=_))(?:(?P<x>eastward)|northward)_")
 _AXIS_WORD = re.compile(r"(?:^|(?<=_))(?:(?P<x>x|grid_eastward)|y|grid_northward)_(?!coordinate|angular|length)")
-_NAMES_OF_X = ("x", "xc", "i", "rlon")
+ROUNDED_DEGREES = 0.01
+"""Some files give their cells' latitudes and longitudes to two decimals."""
+NAMES_OF_X = ("x", "xc", "i", "rlon")
 
 
 @dataclass(frozen=True)
@@ -35,30 +39,44 @@ class PlaceCoordinates:
     """Those of both arrays. A map lies along the last two."""
     are_separate_axes: bool
     """Whether each runs along a dimension of its own, or is a single value."""
-    pole: tuple[float, ...] = ()
-    """If the two are the axes of a rotated grid and not true degrees: its pole, as `geometry.unrotated` takes it."""
+    crs: str | None = None
+    """The projection that the grid is said to be on. With separate axes, the two arrays are its y and x, and no degrees."""
+    scale: float = 1
+    """What brings those to the projection's unit."""
 
     @classmethod
-    def of(cls, latitude: NamedArray, longitude: NamedArray, pole: tuple[float, ...] = ()) -> Self:
+    def of(cls, latitude: NamedArray, longitude: NamedArray, crs: str | None = None, scale: float = 1) -> Self:
         """Return the coordinates that two arrays give."""
         dimensions = tuple(dict.fromkeys((*latitude.dimensions, *longitude.dimensions)))
         counts = len(latitude.dimensions), len(longitude.dimensions)
-        return cls(latitude.name, longitude.name, dimensions, max(counts) <= 1 and sum(counts) == len(dimensions), pole)
+        return cls(
+            latitude.name, longitude.name, dimensions, max(counts) <= 1 and sum(counts) == len(dimensions), crs, scale
+        )
+
+    def projection(self, file: ArrayCollection) -> Projection | None:
+        """Return the axes of the projection, if the arrays are those."""
+        if not (self.crs and self.are_separate_axes):
+            return None
+        y, x = (
+            self.scale * coordinate_values(file.arrays[name]).astype(np.float64)
+            for name in (self.latitude, self.longitude)
+        )
+        return Projection(self.crs, tuple(y.tolist()), tuple(x.tolist()))
 
     def map_dimensions(self, file: ArrayCollection) -> tuple[str, str]:
         """Return the dimensions of a stored map's rows and columns."""
         if not self.are_separate_axes:
-            return self.dimensions[-2], self.dimensions[-1]
+            return (NO_DIMENSIONS[0], *self.dimensions)[-2], self.dimensions[-1]
         rows, columns = file.arrays[self.latitude].dimensions, file.arrays[self.longitude].dimensions
         return (*rows, NO_DIMENSIONS[0])[0], (*columns, NO_DIMENSIONS[1])[0]
 
     def centres(self, file: ArrayCollection, record: slice = slice(0, 1)) -> tuple[Floats, Floats]:
         """Return the true latitude and longitude of each cell, as (rows, columns)."""
+        if projection := self.projection(file):
+            return projection.centres
         region, order = dict.fromkeys(self.dimensions[:-2], record), self.map_dimensions(file)
         arrays = file.arrays[self.latitude], file.arrays[self.longitude]
         north, east = (arranged(degrees_of(array, region), array.dimensions, order) for array in arrays)
-        if self.pole:
-            return geometry.unrotated(north.ravel(), east.ravel(), self.pole)
         north, east = np.broadcast_arrays(north, east)
         return north, east
 
@@ -84,62 +102,114 @@ def find_places(roles: Roles, variable: NamedArray, dimensions: set[str]) -> Pla
 
     latitude, longitude = best("latitude"), best("longitude")
     places = PlaceCoordinates.of(latitude, longitude) if latitude and longitude else None
-    if places and not places.are_separate_axes:
-        return places
-    rotated = best("rotated latitude"), best("rotated longitude")
-    if (rotated[0] or variable.text("grid_mapping")) and (pole := _pole(roles, variable)):
-        # Under a moved pole, no axis can hold true latitudes, whatever it is called.
-        y, x = rotated[0] or latitude, rotated[1] or longitude
-        return PlaceCoordinates.of(y, x, pole) if y and x else None
+    is_curvilinear = bool(places and not places.are_separate_axes)
+    try:
+        mapping = grid_mapping_of(roles, variable, dimensions)
+    except DataError:
+        if is_curvilinear:
+            return places
+        raise
+    on_axes = PlaceCoordinates.of(*mapping.axes, mapping.crs, mapping.scale) if mapping and mapping.axes else None
+    on_axes = on_axes if on_axes and on_axes.are_separate_axes else None
+    if places and is_curvilinear:
+        # Where the two disagree, the mapping most often lacks the Earth's radius, or its axes a false origin.
+        return (
+            on_axes
+            if on_axes and _agree(roles.collection, on_axes, places)
+            else replace(places, crs=mapping.crs if mapping else None)
+        )
     # A single latitude beside rotated or projected axes is that of the projection's origin.
-    return None if places and not places.dimensions and (rotated[0] or best("projected")) else places
+    is_origin = places and not places.dimensions and (best("rotated latitude") or best("projected"))
+    return on_axes or (None if is_origin else places)
 
 
 def grid_of(roles: Roles, places: PlaceCoordinates) -> tuple[Grid, geometry.MapOrder] | None:
     """Return the grid of these coordinates, or None if they form none, as along a ship's track."""
     file, names = roles.collection, (places.latitude, places.longitude)
     is_empty = not all(roles.sizes[name] for name in places.dimensions)
-    if not places.are_separate_axes and (len(places.dimensions) < 2 or is_empty or file.attribute("featureType")):
+    if not places.are_separate_axes and (is_empty or file.attribute("featureType")):
         return None
     shape = [roles.sizes.get(name, 1) for name in places.map_dimensions(file)]
-    if places.are_separate_axes and not places.pole:
+    if places.are_separate_axes and not places.crs:
         check_size(shape[0], shape[1], 1, 1)
         axes = [file.arrays[name] for name in names]
         bounds = [_stated_bounds(file, axis, axis.dimensions, 2) for axis in axes]
         return geometry.grid_along([degrees_of(axis).ravel() for axis in axes], names, bounds)
+    if len(places.dimensions) < 2 and not _is_mesh(roles, places):
+        return None
     geometry.check_cells(*shape)
+    stated = places.projection(file)
+    projection = stated and Projection.along(stated.crs, np.array(stated.y), np.array(stated.x))
+    if projection and (grid := geometry.grid_on(projection)):
+        return grid, geometry.AS_STORED
     centres = places.centres(file)
+    if len(places.dimensions) < 2:
+        return geometry.curvilinear_grid(*centres, names), geometry.AS_STORED
     # Some models repeat their coordinates with every record. Only if these stay the same do they form one grid.
     if places.dimensions[:-2] and not np.array_equal(centres, places.centres(file, slice(-1, None)), equal_nan=True):
         return None
-    return geometry.grid_of(*centres, names, lambda: places.stated_corners(file))
+    return geometry.grid_of(*centres, names, lambda: places.stated_corners(file), places.crs)
+
+
+def _agree(file: ArrayCollection, on_axes: PlaceCoordinates, listed: PlaceCoordinates) -> bool:
+    """Return whether a projection puts the corner cells where their own latitudes and longitudes do, within a tenth of a cell."""
+    projection = on_axes.projection(file)
+    if (
+        projection is None
+        or set(on_axes.dimensions) != set(listed.dimensions)
+        or min(len(projection.y), len(projection.x)) < 2
+    ):
+        return False
+    y, x = np.array(projection.y), np.array(projection.x)
+    region = {name: slice(None, None, len(axis) - 1) for name, axis in zip(on_axes.dimensions, (y, x), strict=True)}
+    arrays = file.arrays[listed.latitude], file.arrays[listed.longitude]
+    own = unit_vectors(*(arranged(degrees_of(array, region), array.dimensions, on_axes.dimensions) for array in arrays))
+    with np.errstate(invalid="ignore"):
+        corners, beside = (
+            unit_vectors(*projection.places(y[[0, -1], None], x[columns])) for columns in ([0, -1], [1, -2])
+        )
+    tolerance = np.maximum(np.linalg.norm(beside - corners, axis=-1) / 10, np.radians(ROUNDED_DEGREES))
+    return bool((np.linalg.norm(own - corners, axis=-1) <= tolerance).all())
+
+
+def _is_mesh(roles: Roles, places: PlaceCoordinates) -> bool:
+    """Return whether places along one dimension are said to be a model's cells, and so are no stations."""
+    file, latitude = roles.collection, roles.arrays[places.latitude]
+    bounds = file.referred_to(latitude.text("bounds"), latitude)
+    along = [array for array in roles.arrays.values() if places.dimensions[0] in array.dimensions]
+    is_marked = any(
+        array.text("CDI_grid_type") or array.text("mesh") or "reduced" in array.text("GRIB_gridType") for array in along
+    )
+    return roles.sizes[places.dimensions[0]] > 4 and (is_marked or bool(bounds and bounds.shape[-1] > 2))
 
 
 def x_axis(roles: Roles, dimensions: tuple[str, str]) -> tuple[int, bool]:
     """Return whether a curvilinear map's x runs along its axis 0 or 1, and whether it falls along that."""
     axes = [roles.axis(name) for name in dimensions]
     marks = axes[0] and (axes[0].text("axis") == "X" or re.search("_x_|longitude", axes[0].text("standard_name")))
-    position = 0 if marks or dimensions[0].lower() in _NAMES_OF_X else 1
+    position = 0 if marks or dimensions[0].lower() in NAMES_OF_X else 1
     if (axis := axes[position]) is None or axis.is_text:
         return position, False
     return position, bool(np.median(np.diff(coordinate_values(axis))) < 0)
 
 
-def vector_components(variables: list[NamedArray]) -> dict[str, geometry.Component]:
-    """Return the axis and the name of the pair, for each variable that is a component along the axes of its grid."""
-    components: dict[str, geometry.Component] = {}
+def vector_components(variables: list[NamedArray]) -> dict[str, Component]:
+    """Return what each variable that is a component of a horizontal vector is."""
+    components: dict[str, Component] = {}
     for variable in variables:
-        if word := _AXIS_WORD.search(name := variable.text("standard_name")):
-            components[variable.name] = "x" if word["x"] else "y", _AXIS_WORD.sub("", name)
-        elif variable.text("GRIB_uvRelativeToGrid") == "1":
-            component = geometry.component_in(variable.text("long_name"))
-            components |= {variable.name: component} if component else {}
+        name = variable.text("standard_name")
+        if word := _AXIS_WORD.search(name) or _EARTH_WORD.search(name):
+            components[variable.name] = Component(
+                "x" if word["x"] else "y", word.re.sub("", name), word.re is _AXIS_WORD
+            )
+        elif component := geometry.component_in(variable.text("long_name")):
+            components[variable.name] = component._replace(is_along_grid=variable.text("GRIB_uvRelativeToGrid") == "1")
     pairs = {}
-    for name, (axis, meaning) in components.items():
+    for name, own in components.items():
         # `u10` and `u100` may mean the same. So names tell the pairs apart, unless the file holds just one.
-        alike = sorted((other_axis, other) for other, (other_axis, same) in components.items() if same == meaning)
-        label = alike[0][1] if [other_axis for other_axis, _ in alike] == ["x", "y"] else name
-        pairs[name] = axis, f"{meaning}, {re.sub('[uvxy]|zo|me', '', label.lower())}"
+        alike = sorted((other.axis, label) for label, other in components.items() if other[1:] == own[1:])
+        label = alike[0][1] if [axis for axis, _ in alike] == ["x", "y"] else name
+        pairs[name] = own._replace(pair=f"{own.pair}, {re.sub('east|north|[uvxy]|zo|me', '', label.lower())}")
     return pairs
 
 
@@ -148,7 +218,9 @@ def unplaced_error(roles: Roles, variable: NamedArray, dimensions: list[str]) ->
     kinds = {roles.role_of.get(name) or "" for name in dimensions}
     subject = f"`{variable.name}` lies along {' and '.join(f'`{name}`' for name in dimensions[-2:])}"
     if "projected" in kinds:
-        return DataError(f"{subject}, which are the axes of a map projection, not degrees.\n{_ADD_COORDINATES}.")
+        return DataError(
+            f"{subject}, which are the axes of a map projection, and no grid mapping says which.\n{_ADD_COORDINATES}."
+        )
     if any(kind.startswith("rotated") for kind in kinds):
         return DataError(
             f"{subject}, which are rotated, and no grid mapping says where their pole is.\n"
@@ -184,19 +256,6 @@ def _likely_coordinate(roles: Roles, variable: NamedArray, dimensions: list[str]
     marked = [array for array in possible if letter in (array.name.upper(), array.text("axis"))]
     along = [array for array in possible if array.dimensions == (dimensions[position],)]
     return next((array.name for array in (*named, *marked, *along)), None)
-
-
-def _pole(roles: Roles, variable: NamedArray) -> tuple[float, ...]:
-    """Return the pole of the variable's grid mapping, or else of the file's only one, if that moves the pole."""
-    named = roles.collection.referred_to(variable.text("grid_mapping").partition(":")[0], variable)
-    rotations = [
-        array
-        for array in ([named] if named else roles.arrays.values())
-        if array.text("grid_mapping_name") == _ROTATED and set(_POLE[:2]) <= set(array.attributes)
-    ]
-    if len(rotations) != 1:
-        return ()
-    return tuple(float(np.ravel(rotations[0].attributes.get(name, 0))[0]) for name in _POLE)
 
 
 def _stated_bounds(

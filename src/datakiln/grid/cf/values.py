@@ -56,6 +56,12 @@ class Packing:
         self.outside_count = 0
 
     @property
+    def blank(self) -> Any:
+        """A stored value that counts as missing, if there is one."""
+        fills = np.array(self._fills, self._dtype).view(self._array.dtype)
+        return np.nan if self._dtype.kind == "f" else fills[0] if len(fills) else None
+
+    @property
     def physical_limits(self) -> Limits:
         """The valid range in the values' own units."""
         low, high = sorted(float(limit) * self.scale + self.offset for limit in self._limits)

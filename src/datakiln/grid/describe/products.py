@@ -18,7 +18,7 @@ from datakiln.core.sources import Source, find_sources
 from datakiln.grid.describe.dated_names import dated_names, name_shape
 from datakiln.grid.field import Field, ReadOptions, RecordTimes
 from datakiln.grid.format import COORDINATES, HOURS_IN_STEP, TimeStep
-from datakiln.grid.formats.detection import UnknownFormatError, format_of, pattern_inside
+from datakiln.grid.formats.detection import format_of, is_source, pattern_inside
 from datakiln.grid.grid import Grid, Points
 from datakiln.grid.names import folded
 from datakiln.grid.plan.catalog import Catalog, FieldInFile, SourceFile, describe_files, files_text
@@ -156,7 +156,7 @@ class Product:
 
 def pattern_of(argument: Path) -> Path | None:
     """Return the file or glob that an argument stands for, or None if it names anything but sources of a grid."""
-    if argument.is_dir() and not _is_source(argument):
+    if argument.is_dir() and not is_source(argument):
         if (inside := pattern_inside(argument)) is None:
             return None
         argument = Path(glob.escape(os.path.abspath(argument)), inside)
@@ -164,7 +164,7 @@ def pattern_of(argument: Path) -> Path | None:
         sources = find_sources(argument)
     except DataError:
         return None
-    return argument if all(_is_source(source.path) for source in sources) else None
+    return argument if all(is_source(source.path) for source in sources) else None
 
 
 def named_files(pattern: Path, argument: Path, cache: Path, *, stations_as_points: bool = False) -> list[NamedFile]:
@@ -186,13 +186,6 @@ def products_of(files: Sequence[NamedFile]) -> list[Product]:
     products = _joined_by_variable([*by_name, *_joined_by_time([named for named in files if named.path not in taken])])
     first = {named.path: position for position, named in enumerate(files)}
     return sorted(products, key=lambda product: first[product.files[0].path])
-
-
-def _is_source(path: Path) -> bool:
-    try:
-        return bool(format_of(path))
-    except UnknownFormatError:
-        return False
 
 
 def _described_table(source: Source, cache: Path, stations_as_points: bool) -> SourceFile:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from datakiln.core.description import TextTable
-from datakiln.core.description.report import Gallery, Picture, new_figure, picture_of
+from datakiln.core.description.charts import histogram
+from datakiln.core.description.report import Gallery
 from datakiln.core.wording import counted
 from datakiln.grid.describe.inspection import normalizer_table, splits_table
 from datakiln.grid.describe.report_cubes import SAMPLED_VALUES, SplitCube
@@ -83,24 +83,8 @@ def _histograms(cubes: Mapping[str, SplitCube], fit: Fit) -> Gallery:
     for name in fit.measured[-MOST_HISTOGRAMS:]:
         position = fit.channels.index(name)
         label = "anomaly of " * (name in fit.anomalies) + label_of(next(iter(cubes.values())).meta, position)
-        physical = {split: denormalized(fit, name, each[:, position]) for split, each in values.items()}
-        pictures.append(_histogram(label, physical))
+        physical = {split: denormalized(fit, name, sample[:, position]) for split, sample in values.items()}
+        missing = ", ".join(f"{split} {np.isnan(sample).mean():.0%}" for split, sample in physical.items())
+        pictures.append(histogram(label, physical, f"Missing: {missing}"))
     note = f"In the source's units, from up to {SAMPLED_VALUES:,} random cells and steps of each split."
     return Gallery("Each channel, by split", pictures, "third", note)
-
-
-def _histogram(label: str, samples: Mapping[str, NDArray[np.float64]]) -> Picture:
-    figure = new_figure(3.2, 2.2)
-    axes = figure.add_subplot(yticks=[], xlabel=label)
-    observed = {split: values[np.isfinite(values)] for split, values in samples.items()}
-    if (pooled := np.concatenate(list(observed.values()))).size:
-        low, high = np.percentile(pooled, [0.1, 99.9])
-        margin = 0 if high - low > 1e-9 * abs(low) else max(abs(low) / 100, 0.5)
-        edges = np.linspace(low - margin, high + margin, 41)
-        for row, (split, values) in enumerate(observed.items()):
-            shares = np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0] / max(len(values), 1)
-            axes.stairs(shares, edges, color=f"C{row % 10}", label=f"{split:.20}", linewidth=1.3)
-        axes.legend(frameon=False, fontsize=8)
-        axes.locator_params(axis="x", nbins=5)
-    missing = ", ".join(f"{split} {1 - len(observed[split]) / len(values):.0%}" for split, values in samples.items())
-    return picture_of(figure, f"Missing: {missing}")

@@ -14,6 +14,9 @@ from datakiln.grid.cube import CELLS_FIRST, TIME_FIRST
 MAP_CELLS = 70_000
 MAP_STEPS = 60
 SAMPLED_VALUES = 30_000
+# With many channels, fewer cells and steps are read, so that a report takes the same time.
+MOST_VALUES_IN_A_STEP = 2_000_000
+MOST_VALUES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,17 @@ class SplitCube:
         """Return all channels at random cells and steps of the split's own dates, as (value, channel)."""
         first = self.meta["first_label"]
         own = (self._latitudes, self._longitudes, self._steps - first)
-        chosen = np.random.default_rng(0).choice(math.prod(own), min(SAMPLED_VALUES, math.prod(own)), replace=False)
+        count = min(SAMPLED_VALUES, math.prod(own), 1 + MOST_VALUES_IN_A_STEP // self._channels)
+        chosen = np.random.default_rng(0).choice(math.prod(own), count, replace=False)
         rows, columns, steps = np.unravel_index(chosen, own)
         return self._runs(np.sort(self._positions(rows, columns, steps + first)), 1)[:, 0]
 
     def recent_maps(self) -> RecentMaps:
-        steps = range(max(0, self._steps - MAP_STEPS), self._steps)
-        thinning = math.ceil(math.sqrt(self._latitudes * self._longitudes / MAP_CELLS))
+        """Sum up the last steps."""
+        cells = self._latitudes * self._longitudes
+        thinning = math.ceil(math.sqrt(max(cells / MAP_CELLS, cells * self._channels / MOST_VALUES_IN_A_STEP)))
+        count = min(MAP_STEPS, self._steps, math.ceil(MOST_VALUES * thinning**2 / (cells * self._channels)))
+        steps = range(self._steps - count, self._steps)
         sums, counts, latest = [], [], []
         series_sums, series_counts = np.zeros((2, len(steps), self._channels))
         for row in range(0, self._latitudes, thinning):
@@ -83,5 +90,8 @@ class SplitCube:
         """Return the values from each position on, as (run, position in it, channel)."""
         size = 4 * self._channels
         with self._path.open("rb", buffering=0) as file:
-            runs = [os.pread(file.fileno(), size * length, self._header + size * each) for each in positions.tolist()]
+            runs = [
+                os.pread(file.fileno(), size * length, self._header + size * position)
+                for position in positions.tolist()
+            ]
         return np.frombuffer(b"".join(runs), np.float32).reshape(len(positions), length, self._channels)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from datakiln.core.description.report import Picture, new_figure, picture_of
+from datakiln.core.description.charts import COLORS, Chart
+from datakiln.core.description.report import Picture
 from datakiln.grid.read.split_files import date_of
 from datakiln.grid.stages.options import ReportDetails
 from datakiln.grid.timeline import HOUR, Timeline, seconds_of
@@ -29,30 +30,29 @@ def timeline_picture(metas: Mapping[str, Mapping[str, Any]], details: ReportDeta
     first, stop = max(first - reach, min([first, *ends])), min(stop + reach, max([stop, *ends]))
 
     names = [*(source or "source" for source in timings), *metas]
-    figure = new_figure(7.5, 0.7 + 0.3 * len(names))
-    axes = figure.add_subplot(yticks=range(len(names)), yticklabels=[f"{name:.20}" for name in names])
+    margin = (stop - first) / 50
+    chart = Chart((640, 24 * len(names)), (first - margin, stop + margin), (len(names) - 0.5, -0.5), left=130, right=36)
+    chart.y_axis({row: f"{name:.18}" for row, name in enumerate(names)})
 
     def draw(row: int, runs: Any, color: str, alpha: float = 1) -> None:
-        # The outline keeps a run of one step visible among thousands.
-        bars = [(begin, end - begin) for begin, end in runs if end > begin]
-        axes.broken_barh(bars, (row - BAR / 2, BAR), color=color, alpha=alpha, linewidth=0.4 if alpha == 1 else 0)
+        for begin, end in runs:
+            if max(begin, first) < min(end, stop):
+                chart.box((begin, end), (row - BAR / 2, row + BAR / 2), color, alpha)
 
     for row, (source, timing) in enumerate(timings.items()):
         if source in coverage:
             draw(row, coverage[source], SOURCE)
         else:
             draw(row, [(first, stop)], SOURCE, alpha=0.2)
-            axes.text((first + stop) / 2, row, timing, ha="center", va="center", fontsize=8)
+            chart.text((first + stop) / 2, row, timing)
     for number, (split, meta) in enumerate(metas.items()):
-        row, start, color = len(timings) + number, starts[split], f"C{number % 10}"
+        row, start, color = len(timings) + number, starts[split], COLORS[number % len(COLORS)]
         draw(row, [(start, start + meta["first_label"])], color, alpha=0.3)
         draw(row, [(start + meta["first_label"], start + len(meta["times"]))], color)
         draw(row, start + np.flatnonzero(np.diff(meta["absent"], prepend=False, append=False)).reshape(-1, 2), "black")
-    axes.invert_yaxis()
-    axes.set_xlim(first - (stop - first) / 50, stop + (stop - first) / 50)
-    axes.set_xticks(*_ticks(timeline, first, stop))
+    chart.x_axis(dict(zip(*_ticks(timeline, first, stop), strict=True)))
     of_sources = "A source's bar is where it has records. " * bool(timings)
-    return picture_of(figure, f"{of_sources}A split's pale steps are inputs only, and its black ones are gaps.")
+    return chart.picture(f"{of_sources}A split's pale steps are inputs only, and its black ones are gaps.")
 
 
 def _step_of(timeline: Timeline, text: str) -> int:
@@ -67,7 +67,7 @@ def _ticks(timeline: Timeline, first: int, stop: int) -> tuple[list[int], list[s
         low, high = unit.steps_at([timeline.starts(first) - 1, timeline.starts(stop)]).tolist()
         if high - low >= 2 or length == timeline.step:
             break
-    every = next((each for each in ROUND_INTERVALS if (high - low) / each <= MOST_TICKS), high - low)
+    every = next((interval for interval in ROUND_INTERVALS if (high - low) / interval <= MOST_TICKS), high - low)
     chosen = np.arange(low + 1, high + 1)
     chosen = chosen[chosen % every == 0]
     return timeline.steps_at(unit.starts(chosen)).tolist(), unit.texts(chosen)

@@ -82,7 +82,7 @@ def _place_rows(places: Sequence[Grid | Points | None]) -> tuple[str, list[tuple
         return "Gridded data", [("latitudes", _axis_text(first.latitude)), ("longitudes", _axis_text(first.longitude))]
     if isinstance(first, Grid):
         title, size = (
-            "Curvilinear grid",
+            str(first).capitalize() if first.projection or first.is_unstructured else "Curvilinear grid",
             ("cells", "{:,} x {:,}, of about {:.2g} x {:.2g} degrees".format(*first.shape, *first.spacing)),
         )
         ranges = [[axis.lower[0], axis.upper[-1]] for axis in (first.latitude, first.longitude)]

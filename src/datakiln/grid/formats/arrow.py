@@ -68,7 +68,7 @@ def distinct_values(column: pa.Array) -> tuple[list[Any], NDArray[Any]]:
 def as_strings(column: pa.Array) -> NDArray[np.str_]:
     """Return a column of text as NumPy strings, without spaces around them, and with "" for null."""
     words, positions = distinct_values(column)
-    return np.array([(word or "").strip()[:LONGEST_TEXT] for word in words], np.str_)[positions]
+    return np.array([(word or "").strip()[:LONGEST_TEXT] for word in words], np.str_).take(positions)
 
 
 def parse_numbers(texts: pa.Array, decimal_comma: bool = False) -> tuple[pa.Array, NDArray[np.intp]]:

@@ -1,13 +1,16 @@
 """Which format a file has."""
 
+import glob
 import posixpath
+import struct
+import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from datakiln.core.errors import DataError
+from datakiln.core.locations import ZARR_STAND_IN
 from datakiln.grid.formats.format import Format
-
-__all__ = ["FORMATS", "Format", "UnknownFormatError", "format_of", "pattern_inside"]
 
 _ARRAYS = "datakiln.grid.cf.file"
 _TABLES = "datakiln.grid.tables.file"
@@ -30,6 +33,9 @@ FORMATS = {
             ("cftime", "numcodecs", "pyproj", "zarr"),
             "zarr",
         ),
+        Format(
+            "geotiff", "GeoTIFF", False, (_ARRAYS, "datakiln.grid.formats.geotiff"), ("pyproj", "rasterio"), "rasterio"
+        ),
         Format("grib", "GRIB", False, ("datakiln.grid.cf.grib",), ("eccodes", "pyproj"), "eccodes"),
         Format("csv", "CSV", True, (_TABLES,), ("pyarrow",)),
         Format("parquet", "Parquet", True, (_TABLES,), ("pyarrow",)),
@@ -41,6 +47,7 @@ FORMATS = {
 
 _BY_FIRST_BYTES = {
     "netcdf": (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"),
+    "geotiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
     "arrow": (b"ARROW1",),
     "arrow_stream": (b"\xff\xff\xff\xff",),
     "feather1": (b"FEA1",),
@@ -51,9 +58,11 @@ _BY_SUFFIX = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".nc", ".nc3", ".nc4", ".cdf", ".netcdf"), "netcdf"),
     **dict.fromkeys((".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"), "grib"),
+    **dict.fromkeys((".tif", ".tiff"), "geotiff"),
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".asc", ".csvp", ".tsvp"), "csv"),
 }
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
+_GEO_KEY_DIRECTORY = 34735
 _ZIP = b"PK\x03\x04"
 _GZIP = b"\x1f\x8b"
 
@@ -73,7 +82,7 @@ def format_of(path: Path) -> Format:
     except IsADirectoryError:
         return _format_of_folder(path)
     for name, marks in _BY_FIRST_BYTES.items():
-        if start.startswith(marks):
+        if start.startswith(marks) and (name != "geotiff" or _is_georeferenced(path)):
             return FORMATS[name]
     if start.startswith(_ZIP) and _is_zipped_zarr(path):
         return FORMATS["zarr"]
@@ -95,8 +104,7 @@ def format_of(path: Path) -> Format:
     if named == "grib" and not is_archive:
         return FORMATS["grib"]  # ecCodes passes over whatever comes before the first message.
     raise UnknownFormatError(
-        f"{path} is not NetCDF, GRIB, Zarr, feather, Parquet, CSV or TSV.\n"
-        "If it is an archive or a compressed file, whatever its name, unpack it first. "
+        f"{path} is not NetCDF, GRIB, Zarr, GeoTIFF, feather, Parquet, CSV or TSV.\n"
         "If it is damaged, download it again. Otherwise convert it to one of these formats."
     )
 
@@ -110,8 +118,32 @@ def pattern_inside(folder: Path) -> str | None:
     return f"*{suffix}" if _BY_SUFFIX.get(suffix.lower(), "csv") != "csv" else None
 
 
+def patterns_of_data_in(folder: Path) -> list[str]:
+    """Return patterns for the data in an unpacked download, without its notes, pictures and checksums."""
+    stores = sorted({path.parent for name in _ZARR_METADATA for path in folder.rglob(name)})
+    if outermost := [store for store in stores if store.parent not in stores]:
+        return [glob.escape(str(store.relative_to(folder))) for store in outermost]
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    suffixes = sorted({path.suffix for path in files if path.suffix.lower() in _BY_SUFFIX})
+    binary = [suffix for suffix in suffixes if _BY_SUFFIX[suffix.lower()] != "csv"]
+    if chosen := binary or [suffix for suffix in suffixes if suffix.lower() != ".txt"]:
+        return [f"**/*{suffix}" for suffix in chosen]
+    unnamed = [
+        glob.escape(str(path.relative_to(folder))) for path in files if path.suffix not in suffixes and is_source(path)
+    ]
+    return unnamed or [f"**/*{suffix}" for suffix in suffixes]
+
+
+def is_source(path: Path) -> bool:
+    """Return whether a file or a folder is of a format that a grid is read from."""
+    try:
+        return bool(format_of(path))
+    except UnknownFormatError:
+        return False
+
+
 def _format_of_folder(folder: Path) -> Format:
-    if any((folder / name).is_file() for name in _ZARR_METADATA):
+    if any((folder / name).is_file() for name in (*_ZARR_METADATA, ZARR_STAND_IN)):
         return FORMATS["zarr"]
     if _is_one_parquet_table(folder):
         return FORMATS["parquet"]
@@ -127,6 +159,19 @@ def _is_one_parquet_table(folder: Path) -> bool:
         return False
     with first.open("rb") as file:
         return file.read(4) == b"PAR1"
+
+
+def _is_georeferenced(path: Path) -> bool:
+    """Return whether a TIFF has GeoTIFF's directory of keys. Any other is a picture."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"), suppress(SyntaxError, struct.error):
+        start = file.read(16)
+        tags = ImageFileDirectory_v2(start if b"+" in start[2:4] else start[:8])
+        file.seek(tags.next or 0)
+        tags.load(file)
+        return _GEO_KEY_DIRECTORY in tags
+    return False
 
 
 def _is_zipped_zarr(path: Path) -> bool:

@@ -158,6 +158,18 @@ class MessageFile:
                     "Download it on a grid of latitudes and longitudes, or convert it to one with its maker's tools."
                 ) from None
 
+    def projection(self, offset: int, part: int) -> str | dict[str, Any]:
+        """Return the PROJ string of a projected grid, or the CF grid mapping of a rotated one. Any other has none."""
+        with self._handle(offset, part) as handle:
+            grid_type = _optional(handle, "gridType", str)
+            if grid_type != "rotated_ll":
+                return (_optional(handle, "projString", str) or "") if grid_type in _PROJECTIONS else ""
+            south, east = (
+                eccodes.codes_get_double(handle, f"{role}OfSouthernPoleInDegrees") for role in ("latitude", "longitude")
+            )
+        pole = {"grid_north_pole_latitude": -south, "grid_north_pole_longitude": east % 360 - 180}
+        return {"grid_mapping_name": "rotated_latitude_longitude", **pole}
+
     def product_keys(self, offset: int, part: int) -> dict[str, str]:
         """Return the value of each key that a message's header spells out, up to the packing of its values."""
         with self._handle(offset, part) as handle:

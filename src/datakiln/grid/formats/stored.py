@@ -37,6 +37,8 @@ class NamedArray:
     """Returns the shape of the pieces that can only be decoded whole, or None if any part can be read alone."""
     default_fill: float | None = None
     """What the format leaves where nothing was written, unless `_FillValue` names another value."""
+    is_remote: bool = False
+    """Whether each chunk is a request to a server, so that many are best read at once, and none in vain."""
 
     @cached_property
     def sizes(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Zarr stores of versions 2 and 3, in a folder or a ZIP archive, as stored arrays."""
+"""Zarr stores of versions 2 and 3, in a folder, in a ZIP archive or on a server, as stored arrays."""
 
 import base64
 import logging
@@ -6,7 +6,8 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import zarr
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
+from datakiln.core.locations import ZARR_STAND_IN
 from datakiln.grid.formats.stored import ArrayCollection, NamedArray, decoding
 
 # Each codec has an error of its own for a damaged chunk.
@@ -31,17 +33,28 @@ logging.getLogger("asyncio").addFilter(lambda record: "/zarr/" not in record.get
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArrayCollection]:
     """Open a store for reading. The arrays of its groups are listed with those of its root."""
-    store = zarr.storage.LocalStore(path, read_only=True) if path.is_dir() else zarr.storage.ZipStore(path, mode="r")
+    is_remote = (path / ZARR_STAND_IN).is_file()
     folder = None if path.is_dir() else _folder_in_zip(path)
-    with closing(store):
+    with _open_store(path, is_remote) as store:
         with decoding("Zarr", *_ERRORS):
-            if isinstance(zarr.open(store, path=folder, mode="r"), zarr.Array):
+            if not is_remote and isinstance(zarr.open(store, path=folder, mode="r"), zarr.Array):
                 raise DataError("it is a single Zarr array, without coordinates.\nName the store that holds it.")
-            # Consolidated metadata is only a copy, and is stale after many ways of appending to a store.
-            root = zarr.open_group(store, path=folder, mode="r", use_consolidated=False)
+            # Consolidated metadata is only a copy, and is stale after many ways of appending. A server may not list, though.
+            root = zarr.open_group(store, path=folder, mode="r", use_consolidated=None if is_remote else False)
             arrays: dict[str, NamedArray] = {}
             _add_group(root, "", arrays, {})
+        arrays = {name: replace(array, is_remote=is_remote) for name, array in arrays.items()}
         yield ArrayCollection(arrays, lambda name: str(root.attrs.get(name, "")).strip())
+
+
+def _open_store(path: Path, is_remote: bool) -> AbstractContextManager[Any]:
+    if is_remote:
+        from datakiln.grid.formats.remote_zarr import open_store
+
+        return open_store(path / ZARR_STAND_IN)
+    return closing(
+        zarr.storage.LocalStore(path, read_only=True) if path.is_dir() else zarr.storage.ZipStore(path, mode="r")
+    )
 
 
 def _folder_in_zip(path: Path) -> str:

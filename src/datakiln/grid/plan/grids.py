@@ -6,10 +6,12 @@ import numpy as np
 
 from datakiln.core.errors import DataError, did_you_mean, prefixed, warn
 from datakiln.grid.align.regrid import share_any_area
+from datakiln.grid.cf.geometry import grid_on
 from datakiln.grid.format import check_map_size, check_size
 from datakiln.grid.grid import SNAP, Floats, Grid, GridAxis, Points, completed, is_multiple
 from datakiln.grid.plan.catalog import Catalog
 from datakiln.grid.plan.variables import SourceVariable
+from datakiln.grid.projection import Projection, crs_text
 from datakiln.grid.source_settings import GridChoice
 
 ROUND_RESOLUTIONS = (0.01, 0.02, 0.05, 0.1, 0.125, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 10, 12, 15, 20, 30, 60)
@@ -60,6 +62,8 @@ def common_grid(catalog: Catalog, variables: Iterable[SourceVariable], *, as_fou
 
 def dataset_grid(choice: GridChoice | None, sources: Mapping[Catalog, Sequence[Grid]], saved: Grid | None) -> Grid:
     """Return the grid that `choice` describes, or else a saved normalizer's, or else the one that all sources share."""
+    if choice and choice.crs:
+        return _projected(choice)
     if choice and choice.resolution:
         return _regular(choice.resolution, choice.latitude or (-90, 90), choice.longitude or (-180, 180))
     if choice:
@@ -69,7 +73,7 @@ def dataset_grid(choice: GridChoice | None, sources: Mapping[Catalog, Sequence[G
         raise _no_grid(next(iter(sources)))
     catalog, first = gridded[0]
     is_shared = first.states_its_corners and all(grid.has_cells_of(first) for _, grid in gridded)
-    if is_shared and catalog.settings.keeps_table_axes:
+    if is_shared and catalog.settings.keeps_table_axes and not (first.projection and saved):
         _warn_of_a_cut_region(first, catalog)
         return first
     if saved:
@@ -121,29 +125,58 @@ def _distinct(coordinates: Floats) -> Floats:
 
 
 def _regular(resolution: float, latitude: tuple[float, float], longitude: tuple[float, float]) -> Grid:
+    rows, columns = _edges(resolution, {"latitude": latitude, "longitude": longitude})
+    return Grid(GridAxis.between(rows, is_longitude=False), GridAxis.between(columns, is_longitude=True))
+
+
+def _projected(choice: GridChoice) -> Grid:
+    assert choice.crs and choice.resolution and choice.y and choice.x
+    try:
+        crs = crs_text(choice.crs)
+    except ValueError as error:
+        raise DataError(
+            f"`grid.crs` is no projection that PROJ knows ({error!s:.120}).\nWrite it as in `EPSG:3413`."
+        ) from None
+    if crs is None:
+        raise DataError(
+            "`grid.crs` is no projection.\nRemove it, and give `latitude` and `longitude` in place of `y` and `x`."
+        )
+    edges = _edges(choice.resolution, {"y": sorted(choice.y), "x": sorted(choice.x)})
+    projection = Projection.along(crs, *((own[1:] + own[:-1]) / 2 for own in edges))
+    if not (grid := projection and grid_on(projection)):
+        raise DataError(
+            "`grid` has a single row or column, or reaches off the Earth.\nCorrect `x`, `y` and `resolution`."
+        )
+    return grid
+
+
+def _edges(resolution: float, ranges: Mapping[str, Sequence[float]]) -> list[Floats]:
+    """Return the edges of the cells along each axis, whose range they must fill."""
     counts = []
-    for name, (low, high) in {"latitude": latitude, "longitude": longitude}.items():
+    for name, (low, high) in ranges.items():
         count = min((high - low) / resolution, 1e12)
         if abs(count - round(count)) > 0.01 or count < 0.5:
-            nearest = low + max(1, int(count)) * resolution
+            nearest, cells = low + max(1, int(count)) * resolution, f"{resolution:g}" + " degrees" * (name not in "yx")
             raise DataError(
-                f"`grid`: cells of {resolution:g} degrees do not fill the {name}s from {low:g} to {high:g}.\n"
-                f"Choose a resolution that divides {high - low:g}, or give it `{name}: [{low:g}, {nearest:.10g}]`."
+                f"`grid`: cells of {cells} do not fill the {name}s from {low:.10g} to {high:.10g}.\n"
+                f"Choose a resolution that divides {high - low:.10g}, or give it `{name}: [{low:.10g}, {nearest:.10g}]`."
             )
         counts.append(round(count))
     with prefixed("`grid`"):
         check_size(counts[0], counts[1], 1, 1)
         check_map_size(*counts)
-    return Grid(
-        GridAxis.between(np.linspace(*latitude, counts[0] + 1), is_longitude=False),
-        GridAxis.between(np.linspace(*longitude, counts[1] + 1), is_longitude=True),
-    )
+    return [np.linspace(low, high, count + 1) for (low, high), count in zip(ranges.values(), counts, strict=True)]
 
 
 def _cropped(whole: Grid, choice: GridChoice) -> Grid:
     """Return the cells of a source's grid that lie in the chosen region, which must leave them in one piece."""
+    if (choice.latitude or choice.longitude) if whole.projection else (choice.x or choice.y):
+        keys = "`x` and `y`" if whole.projection else "`latitude` and `longitude`"
+        raise DataError(f"`grid.like` names `{choice.like}`, which has {whole}.\nChoose its region with {keys}.")
+    if whole.projection and (projection := whole.projection.cropped(choice.y, choice.x)):
+        return whole if projection == whole.projection else Grid.projected(projection)
     grid = whole.cropped(choice.latitude, choice.longitude)
-    if not all(grid.shape):
+    if whole.projection or not all(grid.shape):
         raise DataError(
             f"no cell of `{choice.like}` lies in the region that `grid` gives: it has {whole}.\nCorrect the ranges of `grid`."
         )
@@ -165,7 +198,7 @@ def _grid_of(name: str, sources: Mapping[Catalog, Sequence[Grid]]) -> Grid:
     catalog, grids = by_name[name]
     if not grids or not grids[0].states_its_corners:
         raise DataError(
-            f"`grid.like` names `{name}`, but {catalog} has no axes of latitude and longitude to take.\n"
+            f"`grid.like` names `{name}`, but {catalog} has neither axes of latitude and longitude nor a projection.\n"
             "Name another source, or give a `resolution`."
         )
     return grids[0]

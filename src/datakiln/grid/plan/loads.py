@@ -194,7 +194,7 @@ def _recipe_of(catalog: Catalog, target: Grid) -> SourceRecipe:
     settings = catalog.settings
     return SourceRecipe(
         target,
-        replace(catalog.options, wanted=None),
+        replace(catalog.options, wanted=None, target=target),
         settings.where,
         tuple(sorted(set(settings.missing_values or ()))),
         settings.regrid,

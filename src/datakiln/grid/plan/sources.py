@@ -139,11 +139,12 @@ class ChannelPlanner:
         return ChannelTimes("climatology" if role == "climatology" else "points", schedule, catalog.settings.aggregate)
 
     def _with_vectors_turned(self, variables: Sequence[SourceVariable]) -> tuple[SourceVariable, ...]:
-        """Mark the components along a grid's own axes for turning, and add the other component of each."""
+        """Mark the components along other axes than the dataset's for turning, and add the other component of each."""
         turned, partners = [], {}
         for variable in variables:
-            if variable.field.vector and not variable.stated:
-                axis, partner = "xy".index(variable.field.vector[0]), self._partner_of(variable)
+            vector = variable.field.vector
+            if vector and (vector.is_along_grid or self._recipe.target.projection) and not variable.stated:
+                axis, partner = "xy".index(vector.axis), self._partner_of(variable)
                 partners[partner.name] = partner
                 x, y = (partner.name, variable.name) if axis else (variable.name, partner.name)
                 turned.append(replace(variable, turned_from=(x, y, axis)))
@@ -156,11 +157,11 @@ class ChannelPlanner:
         own = variable.field
         assert own.vector is not None
         for field in self._catalog.fields:
-            is_other_component = field.vector == ("y" if own.vector[0] == "x" else "x", own.vector[1])
+            is_other_component = field.vector == own.vector._replace(axis="y" if own.vector.axis == "x" else "x")
             if is_other_component and field.place == own.place and field.levels.keys() == own.levels.keys():
                 return replace(self._finder.variable(field.name, variable.choice), unit=variable.unit)
         raise DataError(
-            f"`{variable.name}` of {self._catalog} runs along an axis of its own grid, and turning it to east and north "
+            f"`{variable.name}` of {self._catalog} is one component of a vector, and turning it to the axes of the dataset's grid "
             "needs the other component, on the same cells.\nAdd the files that hold that. To take the values as they "
             f"are, {self._catalog.settings.advice(f'quantities: {{{variable.name}: plain}}')}."
         )

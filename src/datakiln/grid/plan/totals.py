@@ -76,7 +76,7 @@ def _differenced(rows: Rows, *, are_means: bool) -> Rows:
     is_twin = stated_lengths == stated_lengths[np.flatnonzero(is_first)][np.cumsum(is_first) - 1]
     # A forecast with both buckets and running totals has its first interval twice. Any other twin is an overlap.
     is_overlap = is_twin & is_twin.all() & (_changes(rows, "file") | (rows["run"] < 0))
-    return rows.compress(is_first | is_overlap)
+    return np.asarray(rows.compress(is_first | is_overlap))
 
 
 def _changes(rows: Rows, *columns: str) -> NDArray[np.bool_]:

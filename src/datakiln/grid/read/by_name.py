@@ -15,6 +15,8 @@ from datakiln.grid.cube import Cube
 from datakiln.grid.format import CUBE_FILE
 from datakiln.grid.read.split_files import OpenSplit, unit_of_channel
 
+GRID_MAPPING = "crs"
+
 
 def open_dataset(folder: str | os.PathLike[str], split: str, *, physical: bool = True) -> xr.Dataset:
     """Return a split's cube, with a variable on (time, latitude, longitude) for each channel but the coordinates.
@@ -42,7 +44,13 @@ def coordinates_of(split: OpenSplit, steps: Any) -> dict[str, xr.Variable]:
     meta, cells = split.meta, split.grid.dimensions
     coordinates = {"time": coordinate("time", split.datetimes[steps], standard_name="time", axis="T")}
     for name, axis, units in (("latitude", "Y", "degrees_north"), ("longitude", "X", "degrees_east")):
-        coordinates[name] = coordinate(name, meta[name], standard_name=name, units=units, axis=axis)
+        along = {"axis": axis} if name in cells else {}
+        coordinates[name] = coordinate(name if along else cells, meta[name], standard_name=name, units=units, **along)
+    if projection := split.grid.projection:
+        coordinates |= {
+            name: coordinate(name, meta[name], **about) for name, about in projection.axis_attributes().items()
+        }
+        coordinates[GRID_MAPPING] = xr.Variable((), np.int32(0), projection.as_cf())
     if meta["holdout"] is not None:
         coordinates["holdout"] = xr.Variable(cells, meta["holdout"], {"long_name": "held out of training"})
     return coordinates
@@ -53,7 +61,10 @@ def variable_of(
 ) -> xr.Variable:
     """Return a channel's maps, which have the dimensions `outer` before their rows and columns."""
     units = unit_of_channel(split.meta, split.fit.channels.index(channel)) if physical else ""
-    return xr.Variable((*outer, *split.grid.dimensions), values, {"units": units} if units else {})
+    attributes = {"units": units, "grid_mapping": GRID_MAPPING if split.grid.projection else ""}
+    return xr.Variable(
+        (*outer, *split.grid.dimensions), values, {name: text for name, text in attributes.items() if text}
+    )
 
 
 class _ChannelArray(Reader, BackendArray):

@@ -26,7 +26,7 @@ from datakiln.grid.stages.formula import Formula, difference, in_unit, without_m
 from datakiln.grid.stages.open_files import OpenFiles
 from datakiln.grid.stages.recipes import BlockRecipe, LoadOptions, Period, SourceRecipe
 from datakiln.grid.stages.value_counts import PeriodCounts
-from datakiln.grid.stages.weights import needs_weights_job, regridder_of, weights_file
+from datakiln.grid.stages.weights import needs_weights_job, regridder_of, turning_angles, weights_file
 
 CELLS_AT_ONCE = 1 << 22
 """Channels that share their records are worked out together, as long as their maps have no more cells than this."""
@@ -70,7 +70,7 @@ class _Load:
         self.sources, self.recipe, self.files, self.out, self.progress = sources, recipe, files, out, progress
         self.regridder = cache(partial(regridder_of, source=recipe, inputs=inputs))
         self.checksum_of_weights = cache(partial(self._checksum_of_weights, inputs))
-        self.angles: dict[Grid | None, Floats] = {}
+        self.angles: dict[tuple[Grid, bool], Floats] = {}
 
     def _checksum_of_weights(self, inputs: Mapping[str, Path], grid: Grid | None) -> str | None:
         return checksum(weights_file(grid, inputs)) if grid and needs_weights_job(grid, self.recipe) else None
@@ -203,11 +203,13 @@ class _PeriodLoader:
         number = next((number for number, variable in enumerate(block.variables) if variable.turned_from), None)
         if number is None or block.grid is None:
             return None
-        if block.grid not in self._job.angles:
-            file = int(candidates[number]["file"][0])
-            reader, field = self._job.files.reader(self._files[file]), _field(block, number, file)
-            self._job.angles[block.grid] = reader.axis_angles(field)
-        return self._job.angles[block.grid]
+        file = int(candidates[number]["file"][0])
+        field = _field(block, number, file)
+        key = block.grid, bool(field.vector and field.vector.is_along_grid)
+        if key not in self._job.angles:
+            reader = self._job.files.reader(self._files[file])
+            self._job.angles[key] = turning_angles(reader, field, block.grid, self._job.recipe.target)
+        return self._job.angles[key]
 
 
 def _groups_of(blocks: Sequence[BlockRecipe]) -> Iterator[list[BlockRecipe]]:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from datakiln.core.sources import Source
 from datakiln.grid.align.regrid import Map, Regridder, Weights, copying_weights, default_method, rectilinear_weights
+from datakiln.grid.field import Field, FieldReader
 from datakiln.grid.format import WEIGHTS_FILE, RegridMethod
-from datakiln.grid.grid import Grid
+from datakiln.grid.grid import Floats, Grid, angles_from_east, places_of, unit_vectors
 from datakiln.grid.stages.recipes import SourceRecipe, WeightsOptions
 
 _MATRICES = ("area_shares", "bilinear")
@@ -41,12 +42,24 @@ def write_weights(file: Source, options: WeightsOptions, out: Path) -> None:
         wanted = {options.field: range(0)}
         with options.format.reader().open_fields(file.path, source.read_options, wanted, out, None) as reader:
             corners = reader.cell_corners(options.field)
-    pair = GridPair(*corners, max(grid.spacing), source.target)
+    pair = GridPair(grid, *corners, source.target)
     arrays: dict[str, Any] = {} if method == "conservative" else {"holders": pair.holders}
     is_needed = (method == "conservative" or source.min_cell_coverage > 0, method == "bilinear")
     for name in (name for name, needed in zip(_MATRICES, is_needed, strict=True) if needed):
         arrays |= {f"{name}_{part}": getattr(getattr(pair, name), part) for part in _PARTS}
     np.savez(out / WEIGHTS_FILE, **arrays)
+
+
+def turning_angles(reader: FieldReader, field: Field, grid: Grid, target: Grid) -> Floats:
+    """Return the angle from the target's x axis to that of a vector's components, in each cell of the vector's grid."""
+    own = reader.axis_angles(field) if field.vector and field.vector.is_along_grid else np.zeros(grid.shape)
+    if (projection := target.projection) is None:
+        return own
+    places = grid.centres() if grid.states_its_corners else places_of(unit_vectors(*reader.cell_corners(field)).sum(-2))
+    with np.errstate(invalid="ignore"):  # The far side of the Earth may have no place in the plane.
+        (y, x), step = projection.in_plane(*places), abs(projection.x[1] - projection.x[0]) / 100
+        steps = unit_vectors(*projection.places(y, x + step)) - unit_vectors(*projection.places(y, x - step))
+    return own - angles_from_east(steps, *places)
 
 
 def weights_file(grid: Grid, inputs: Mapping[str, Path]) -> Path:

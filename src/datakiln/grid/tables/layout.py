@@ -356,7 +356,9 @@ def _check_for_stray_years(steps: Integers, rows: Integers, timeline: Timeline) 
         warn(f"{problem} Such rows are kept: correct the year if it is mistyped.")
 
 
-def _levels(table: Table, coordinates: CoordinateColumns, layout: RowLayout, name: str, record: int) -> NDArray[Any] | None:
+def _levels(
+    table: Table, coordinates: CoordinateColumns, layout: RowLayout, name: str, record: int
+) -> NDArray[Any] | None:
     """Return a column's ascending values if it is a dimension, judging by the rows of one record.
 
     A `depth` is a dimension if it differs between rows of one cell. Otherwise it is a variable, such as bathymetry.

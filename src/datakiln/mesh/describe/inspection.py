@@ -5,16 +5,13 @@ from pathlib import Path
 
 from datakiln.core.description import Suggestion, TextTable
 from datakiln.core.description.globs import glob_for
-from datakiln.core.shards import split_of
-from datakiln.core.tfrecord import records_in
-from datakiln.core.wording import counted, size_text
+from datakiln.core.manifest import published_splits, split_file
 from datakiln.mesh.describe.discovery import FoundRuns, discover_runs
 from datakiln.mesh.describe.record_folders import describe_records, suggest_for_records
 from datakiln.mesh.describe.results import describe_split_file, split_tables, statistics_tables
 from datakiln.mesh.describe.run_survey import describe_runs, suggest_for_runs
 from datakiln.mesh.format import STATISTICS_FILE
 from datakiln.mesh.read.split_file import SplitFile
-from datakiln.core.manifest import published_splits, split_file
 from datakiln.mesh.runs.finding import find_runs
 
 TABLE_SUFFIXES = (".csv", ".tsv")

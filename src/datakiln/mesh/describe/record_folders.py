@@ -14,11 +14,9 @@ from datakiln.mesh.tfrecords.metadata import METADATA_NAMES, metadata_file, read
 
 def suggest_for_records(source: Path) -> list[Suggestion] | None:
     """Return the settings for a folder of TFRecords, or None if `source` is none."""
-    if source.is_file() and split_of(source.name) and metadata_file(source.parent):
+    if source.is_file() and split_of(source.name) and _trajectory_metadata(source.parent):
         raise DataError(f"{source} is one split.\nName its folder, {source.parent}, which also holds the metadata.")
-    if not source.is_dir() or not (splits := find_splits(source)) or (path := metadata_file(source)) is None:
-        return None
-    if (source / "dataset_info.json").exists():  # TensorFlow Datasets writes a metadata.json of its own.
+    if not source.is_dir() or not (splits := find_splits(source)) or (path := _trajectory_metadata(source)) is None:
         return None
     return [
         Suggestion("splits", list(splits)),
@@ -27,13 +25,20 @@ def suggest_for_records(source: Path) -> list[Suggestion] | None:
 
 
 def describe_records(path: Path) -> list[TextTable] | None:
-    """Describe a folder of TFRecords, one of its splits or its metadata. Return None for any other path."""
+    """Describe a folder of TFRecords with its metadata, or a file of it. Return None for any other path."""
+    folder = path if path.is_dir() else path.parent
+    if not path.exists() or (meta := _trajectory_metadata(folder)) is None:
+        return None
     if path.is_dir() and (splits := find_splits(path)):
-        meta = metadata_file(path)
-        return [_splits_table(splits), *([_declared_table(meta)] if meta else [])]
+        return [_splits_table(splits), _declared_table(meta)]
     if path.is_file() and (split := split_of(path.name)):
         return [_splits_table({split: [path]})]
-    return [_declared_table(path)] if path.is_file() and path.name.lower() in METADATA_NAMES else None
+    return [_declared_table(path)] if path.name.lower() in METADATA_NAMES else None
+
+
+def _trajectory_metadata(folder: Path) -> Path | None:
+    """Return the metadata of MeshGraphNets or GNS in a folder. TensorFlow Datasets writes a metadata.json of its own."""
+    return None if (folder / "dataset_info.json").exists() else metadata_file(folder)
 
 
 def _splits_table(splits: Mapping[str, list[Path]]) -> TextTable:
@@ -47,5 +52,5 @@ def _splits_table(splits: Mapping[str, list[Path]]) -> TextTable:
 
 
 def _declared_table(path: Path) -> TextTable:
-    rows = [(each.name, each.kind, each.dtype, shape_text(each.shape)) for each in read_metadata(path).fields]
+    rows = [(field.name, field.kind, field.dtype, shape_text(field.shape)) for field in read_metadata(path).fields]
     return TextTable("Fields", rows, ("field", "kind", "dtype", "shape"))

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from datakiln.core.description import TextTable
-from datakiln.core.description.report import Gallery, Picture, new_figure, picture_of
+from datakiln.core.description.figures import new_figure, picture_of
+from datakiln.core.description.report import Gallery, Picture
 from datakiln.mesh.cell_types import LINEAR_CELLS, POLYGON
 from datakiln.mesh.describe.results import split_tables, statistics_tables
 from datakiln.mesh.edges import infer_cell_type, two_way_edges

@@ -15,7 +15,7 @@ from datakiln.core.stage import Cost, Dataset, Stage, Workload
 from datakiln.mesh.format import METADATA_FILE, STORED_SPLIT, fits_memmap
 from datakiln.mesh.runs.finding import entry_of_folder
 from datakiln.mesh.settings import MeshSettings
-from datakiln.mesh.tfrecords.convert_options import VITALS_FILE, CheckOptions, RecordOptions
+from datakiln.mesh.tfrecords.convert_options import VITALS_FILE, RecordOptions, TrajectoryCheckOptions
 from datakiln.mesh.tfrecords.metadata import DeclaredField, RecordMetadata, metadata_file, read_metadata
 
 
@@ -63,7 +63,9 @@ def plan_records(dataset: Dataset[MeshSettings], folder: Path) -> tuple[list[Sta
         stages.append(Stage("convert", own, split, sources, publishes=publishes, cost=cost, product="HDF5 file"))
     check = Stage(
         "check",
-        CheckOptions(tuple((str(stage.split), stage.label) for stage in stages), metadata.text, settings.allow),
+        TrajectoryCheckOptions(
+            tuple((str(stage.split), stage.label) for stage in stages), metadata.text, settings.allow
+        ),
         needs=tuple(stages),
         reads={stage.label: (VITALS_FILE,) for stage in stages},
         publishes={METADATA_FILE: METADATA_FILE},

@@ -171,7 +171,7 @@ def _without_excluded(runs: Sequence[Run], settings: MeshSettings) -> list[Run]:
 
 def _geometry_file(settings: MeshSettings) -> Path | None:
     """Return the pattern of the file that `geometry` names, or None if it names boundaries."""
-    files = [Path(text) for text in settings.geometry or () if "/" in text or Path(text).suffix.lower() in FORMATS]
+    files = [Path(text) for text in settings.geometry or () if "/" in str(text) or Path(text).suffix.lower() in FORMATS]
     if files and len(settings.geometry or ()) > 1:
         raise DataError("`geometry` is either one file for each run, or names of boundaries.\nName one file.")
     return files[0].expanduser() if files else None

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from datakiln.core.errors import DataError
+from datakiln.core.manifest import split_file
 from datakiln.core.readers import PinnedFile, Reader
 from datakiln.mesh.format import CELL_TYPES, CELLS, CORNER_POSITION, EDGES, POSITION_FIELDS, first_of
 from datakiln.mesh.read.graphs import EdgeArrays, GraphBuilder, resolve_radius
 from datakiln.mesh.read.noise import SharedEpoch, TrainingNoise
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
-from datakiln.core.manifest import split_file
 
 Sample = dict[str, Any]
 

@@ -4,16 +4,9 @@ import os
 from pathlib import Path
 from typing import SupportsIndex
 
-from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.manifest import split_file
 from datakiln.core.readers import PinnedFile, Reader
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
-
-
-
-
-
-
 
 
 class Trajectories(Reader):

@@ -41,7 +41,7 @@ _FROM_REGULAR = {
 _TIME_NAMES = ("TimeValue", "TIME")
 # The arrays that VTK and its readers add for their own use.
 _BOOKKEEPING = ("vtkGhostType", "vtkGhostLevels", "vtkOriginalPointIds", "vtkOriginalCellIds")
-_BOOKKEEPING_IN_FIELD_DATA = (*_TIME_NAMES, "CYCLE", "ispatch", "ElementBlockIds")
+_BOOKKEEPING_IN_FIELD_DATA = (*_TIME_NAMES, "Time", "CYCLE", "ispatch", "ElementBlockIds")
 _NOT_OWN = vtkDataSetAttributes.DUPLICATECELL | vtkDataSetAttributes.HIDDENCELL | vtkDataSetAttributes.REFINEDCELL
 
 

@@ -171,6 +171,8 @@ def _open(file: Path) -> Any:
         reader.SetFileName(str(file))
     if run_format == "tecplot":
         _check_one_time(file)
+    if run_format == "exodus":
+        _check_exodus_layout(file)
     if run_format != "vtk":
         reader.UpdateInformation()
     for switch in chosen.switches:
@@ -187,6 +189,18 @@ def _read_at(reader: Any, time: float | None) -> Any:
     else:
         reader.UpdateTimeStep(time)
     return reader.GetOutputDataObject(0)
+
+
+def _check_exodus_layout(file: Path) -> None:
+    """Refuse a file that does not say how it stores values on nodes. VTK would give whatever its memory held."""
+    import netCDF4
+
+    with suppress(OSError), netCDF4.Dataset(file) as content:
+        if "vals_nod_var1" in content.variables and not getattr(content, "file_size", 0):
+            raise DataError(
+                f"{file} lacks the attribute `file_size`, as meshio's Exodus files do, so its values cannot be read.\n"
+                "Convert it with `meshio convert FILE.exo FILE.vtu`."
+            )
 
 
 def _check_one_time(file: Path) -> None:

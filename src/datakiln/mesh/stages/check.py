@@ -7,10 +7,10 @@ from pathlib import Path
 from datakiln.core.findings import Findings
 from datakiln.mesh.format import METADATA_FILE
 from datakiln.mesh.stages.health import Vitals, check_health
-from datakiln.mesh.tfrecords.convert_options import VITALS_FILE, CheckOptions
+from datakiln.mesh.tfrecords.convert_options import VITALS_FILE, TrajectoryCheckOptions
 
 
-def check_records(folders: Mapping[str, Path], options: CheckOptions, out: Path) -> None:
+def check_records(folders: Mapping[str, Path], options: TrajectoryCheckOptions, out: Path) -> None:
     """Refuse trajectories that would spoil training, or write `meta.json` into `out`.
 
     `folders` are those of the stages that converted the splits, by label.

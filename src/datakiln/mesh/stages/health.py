@@ -57,7 +57,7 @@ class Vitals:
 
 
 @dataclass(frozen=True, eq=False)
-class _Member:
+class _PlacedTrajectory:
     """A trajectory in its split."""
 
     split: str
@@ -76,8 +76,8 @@ def peak_of(values: NDArray[Any]) -> tuple[float, bool]:
 
 def check_health(splits: Mapping[str, Sequence[Vitals]], findings: Findings) -> None:
     """Add a finding for each symptom that spoils training, with all who have it, and warn of the other symptoms."""
-    members = [_Member(split, vitals) for split in splits for vitals in splits[split]]
-    by_symptom: dict[str, dict[_Member, str]] = defaultdict(dict)
+    members = [_PlacedTrajectory(split, vitals) for split in splits for vitals in splits[split]]
+    by_symptom: dict[str, dict[_PlacedTrajectory, str]] = defaultdict(dict)
     own = ((symptom, member, text) for member in members for symptom, text in member.vitals.symptoms.items())
     for symptom, member, text in (*own, *_odd_peaks(members), *_odd_steps(members), *_duplicates(members)):
         by_symptom[symptom].setdefault(member, text)
@@ -94,7 +94,7 @@ def check_health(splits: Mapping[str, Sequence[Vitals]], findings: Findings) -> 
                 warn(line)
 
 
-def _remedy(symptom: str, members: Sequence[_Member]) -> str:
+def _remedy(symptom: str, members: Sequence[_PlacedTrajectory]) -> str:
     runs = [glob.escape(name) for member in members if isinstance(name := member.vitals.name, str)]
     records = defaultdict(list)
     for member in members:
@@ -103,7 +103,7 @@ def _remedy(symptom: str, members: Sequence[_Member]) -> str:
     return f"{advice} Or choose evenly spaced frames with `times`." if symptom == UNEVEN_STEPS else advice
 
 
-def _odd_peaks(members: Sequence[_Member]) -> Iterator[tuple[str, _Member, str]]:
+def _odd_peaks(members: Sequence[_PlacedTrajectory]) -> Iterator[tuple[str, _PlacedTrajectory, str]]:
     """Yield those in which a field peaks far above or below its peak in the others."""
     for name in dict.fromkeys(name for member in members for name in member.vitals.peaks):
         peaks = {member: member.vitals.peaks[name] for member in members if name in member.vitals.peaks}
@@ -117,7 +117,7 @@ def _odd_peaks(members: Sequence[_Member]) -> Iterator[tuple[str, _Member, str]]
                 yield "has another scale than the rest", member, text
 
 
-def _odd_steps(members: Sequence[_Member]) -> Iterator[tuple[str, _Member, str]]:
+def _odd_steps(members: Sequence[_PlacedTrajectory]) -> Iterator[tuple[str, _PlacedTrajectory, str]]:
     """Yield those whose usual time step is not the median one."""
     steps = {member: member.vitals.time_step for member in members if member.vitals.time_step}
     usual = statistics.median_low(steps.values()) if steps else 0
@@ -126,9 +126,9 @@ def _odd_steps(members: Sequence[_Member]) -> Iterator[tuple[str, _Member, str]]
             yield OTHER_STEP, member, f"it is {step:g}, and in other runs {usual:g}"
 
 
-def _duplicates(members: Sequence[_Member]) -> Iterator[tuple[str, _Member, str]]:
+def _duplicates(members: Sequence[_PlacedTrajectory]) -> Iterator[tuple[str, _PlacedTrajectory, str]]:
     """Yield those whose values equal one's in an earlier split."""
-    first_seen: dict[str, _Member] = {}
+    first_seen: dict[str, _PlacedTrajectory] = {}
     for member in members:
         if (twin := first_seen.setdefault(member.vitals.digest, member)).split != member.split:
             yield DUPLICATE, member, f"it is in `{member.split}`, and equals {twin}, which is in `{twin.split}`"

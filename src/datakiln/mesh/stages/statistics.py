@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from datakiln.core.moments import ComponentMoments
 from datakiln.core.progress import Progress
 from datakiln.core.threads import ordered_map
 from datakiln.mesh.cell_types import cell_type_name
 from datakiln.mesh.edges import infer_cell_type, mesh_pairs
 from datakiln.mesh.format import CELL_TYPES, CELLS, EDGES, POSITION_FIELDS, TYPE_FIELDS, first_of
 from datakiln.mesh.read.split_file import SplitFile, Trajectory
-from datakiln.core.moments import ComponentMoments
 
 ORDERS = ("value", "delta", "delta2")
 # A block in float64, with its differences, stays in the processor's cache. Whole fields take 15 times as long.

@@ -30,7 +30,7 @@ class RecordOptions:
 
 
 @dataclass(frozen=True)
-class CheckOptions:
+class TrajectoryCheckOptions:
     """Which converted splits to check against each other."""
 
     splits: tuple[tuple[str, str], ...]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
+from datakiln.core.addresses import without_secrets
 from datakiln.core.errors import DataError, did_you_mean
 from datakiln.core.settings import DatasetSettings, Name, Settings, UserPath, alternatives_of
 from datakiln.pipeline.kinds import KINDS, planner
@@ -127,6 +128,13 @@ def _is_named(annotation: Any, member: str) -> bool:
     return isinstance(annotation, type) and annotation.__name__ in member
 
 
+def _shown(value: Any) -> str:
+    """Return a value of the config for a message. Shortening a URL could leave just its secret, so that goes first."""
+    if isinstance(value, dict | list) and re.search("://|storage_options", str(value)):
+        return "that"
+    return "empty" if value is None else reprlib.repr(without_secrets(value) if isinstance(value, str) else value)
+
+
 def _explain(key: str, owner: type[BaseModel], details: ErrorDetails) -> str:
     """Reword one of pydantic's errors for a user. `owner` is the model that holds the dotted `key`."""
     last = key.rpartition(".")[2]
@@ -138,10 +146,10 @@ def _explain(key: str, owner: type[BaseModel], details: ErrorDetails) -> str:
         case "literal_error" if isinstance(details["input"], str):
             choices = re.findall(r"'([^']*)'", details["ctx"]["expected"])
             hint = did_you_mean(details["input"], choices)
-            return f"`{key}` cannot be {reprlib.repr(details['input'])}. {hint}"
+            return f"`{key}` cannot be {_shown(details['input'])}. {hint}"
         case "value_error":
             reason = str(details["ctx"]["error"]).rstrip(".")
             return f"`{key}`: {reason}." if key else f"{reason}."
     reason = details["msg"].replace("Input should", "It should").replace("tuple", "list").replace("Tuple", "List")
-    value = "empty" if details["input"] is None else reprlib.repr(details["input"])
+    value = "that" if "storage_options" in key else _shown(details["input"])
     return f"`{key}` cannot be {value}. {reason.replace(' after validation', '')}."

@@ -2,11 +2,14 @@
 
 import pickle
 import sys
+from collections.abc import Sequence
 
 from datakiln.core.locations import SCRIPTS
 from datakiln.core.stage import Stage
+from datakiln.pipeline.fetch.sources import Fetch
 from datakiln.pipeline.plan import Loan, Plan, naming
 from datakiln.pipeline.run.job_files import BorrowedFile, ExpectedSource, NeededEntry, StageJob, write_job_file
+from datakiln.pipeline.store.datasets import DatasetStore
 from datakiln.pipeline.store.entries import Entry
 from datakiln.pipeline.store.publish import PlannedVersion
 
@@ -22,6 +25,15 @@ def stage_command(plan: Plan, stage: Stage, *, is_forced: bool = False) -> list[
         write_job_file(plan.entry(stage).job_file, _stage_job(plan, stage, is_forced))
     plan.code_keys.save()
     return entry_command(plan.entry(stage))
+
+
+def fetch_command(store: DatasetStore, fetches: Sequence[Fetch] | None) -> list[str]:
+    """Return the command that downloads and unpacks a dataset's sources. If they are given, write its job file."""
+    job_file = store.fetched_file.with_suffix(".job")
+    if fetches is not None:
+        with naming(store.dataset):
+            write_job_file(job_file, fetches)
+    return _command("fetch_sources", job_file)
 
 
 def select_command(plan: Plan, *, write: bool = True) -> list[str]:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 from datakiln.core.stage import Stage
-from datakiln.core.wording import counted, size_text
+from datakiln.core.wording import counted, printable, size_text
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.run.console import latest_progress
 from datakiln.pipeline.run.phrases import product_phrases
@@ -72,15 +72,21 @@ class ProgressDisplay:
         groups: dict[str | None, list[Stage]] = {}
         for stage in stages:
             groups.setdefault(f"{stage.name} {stage.part.group}" if stage.part else None, []).append(stage)
+        for title, members in groups.items():
+            sizes = {job.label: sum(plan.stamps[source].size for source in job.sources) for job in members}
+            unit = members[0].part.unit if members[0].part else None
+            self._add(_Row(plan.name, title or ", ".join(product_phrases(members, article="")), unit, sizes))
+
+    def expect_job(self, dataset: str, label: str, title: str) -> None:
+        """Add a row for one job that is no stage."""
+        self._add(_Row(dataset, printable(title), None, {label: 0}))
+
+    def _add(self, row: _Row) -> None:
         with self._lock:
-            for title, members in groups.items():
-                sizes = {job.label: sum(plan.stamps[source].size for source in job.sources) for job in members}
-                unit = members[0].part.unit if members[0].part else None
-                row = _Row(plan.name, title or ", ".join(product_phrases(members, article="")), unit, sizes)
-                self._rows.append(row)
-                self._row_of_job |= {(plan.name, label): row for label in sizes}
-                widths = len(row.dataset), len(row.description(complete=True))
-                self._widths = max(self._widths[0], widths[0]), max(self._widths[1], widths[1])
+            self._rows.append(row)
+            self._row_of_job |= {(row.dataset, label): row for label in row.source_bytes}
+            widths = len(row.dataset), len(row.description(complete=True))
+            self._widths = max(self._widths[0], widths[0]), max(self._widths[1], widths[1])
 
     def job_started(self, dataset: str, label: str, log: str) -> None:
         """Note that the job of this stage has started, and where it logs."""

@@ -8,6 +8,7 @@
     receipt-<key>.json       the version that is to be published
     published.json           the receipt that was last published
     seals.json               how each published file looked when it was last known to be intact
+    fetched                  the output of the checkpoint `fetch`
     sources/                 the checksum of each source that was read
     planning/                what the kind's planner keeps between runs
     *.alive                  the sign of life of a run or a job
@@ -76,6 +77,10 @@ class DatasetStore:
     def sources_folder(self) -> Path:
         return self.folder / "sources"
 
+    @property
+    def fetched_file(self) -> Path:
+        return self.folder / "fetched"
+
     def entry(self, name: str) -> Entry:
         return Entry(self.folder / name)
 
@@ -101,4 +106,4 @@ class DatasetStore:
 
 def stores_in(output_dir: Path) -> list[DatasetStore]:
     """Return every dataset that has something in the store, whether or not a config still lists it."""
-    return [DatasetStore(output_dir, folder.name) for folder in sorted((output_dir / STORE).glob("*/"))]
+    return [DatasetStore(output_dir, folder.name) for folder in sorted((output_dir / STORE).glob("[!.]*/"))]

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -13,8 +13,10 @@ from pathlib import Path
 
 from datakiln.core.holds import is_held
 from datakiln.core.keys import KEY_PATTERN
-from datakiln.core.locations import RECORD
+from datakiln.core.locations import RECORD, STORE, UNPACKED
 from datakiln.core.manifest import MANIFEST
+from datakiln.pipeline.fetch.mirror import Mirror
+from datakiln.pipeline.fetch.sources import Fetch
 from datakiln.pipeline.plan import Plan
 from datakiln.pipeline.store.datasets import DatasetStore, stores_in
 from datakiln.pipeline.store.entries import SOURCE_LIST, Entry
@@ -35,6 +37,7 @@ class Leftover:
     """A source file that it was made from and that is gone, in which case this may be the only copy."""
     is_held: bool = False
     """Whether a live reader has opened one of its files."""
+    is_download: bool = False
 
     def remove(self) -> None:
         """Remove datakiln's files, and the folders that this leaves empty."""
@@ -48,6 +51,20 @@ class Leftover:
 def find_leftovers(output_dir: Path, plans: Mapping[str, Plan]) -> list[Leftover]:
     """List all leftovers. `plans` are those of the current config; other datasets keep just what they published."""
     return [found for store in stores_in(output_dir) for found in _leftovers_in(store, plans.get(store.dataset))]
+
+
+def unneeded_copies(output_dir: Path, fetches: Sequence[Fetch]) -> Iterator[Leftover]:
+    """Yield what was downloaded or unpacked for other addresses than these, and downloads that were left unfinished."""
+    mirror, unpacked = Mirror(output_dir), {fetch.unpacking.folder for fetch in fetches}
+    for folder in sorted(output_dir.glob(f"{STORE}/{UNPACKED}/*/")):
+        if folder not in unpacked:
+            yield Leftover(folder, _files_under(folder))
+    for partial in sorted(mirror.folder.glob("partial/*")):
+        yield Leftover(partial, [partial], is_download=True)
+    wanted = {path for fetch in fetches if fetch.remote for path in fetch.needed_copies}
+    for host in sorted(mirror.files.glob("*/*")):
+        if files := [file for file in _files_under(host) if wanted.isdisjoint((file, *file.parents))]:
+            yield Leftover(host, files, is_download=True)
 
 
 def freed_bytes(leftovers: Iterable[Leftover]) -> list[int]:

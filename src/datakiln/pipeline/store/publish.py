@@ -77,6 +77,8 @@ def publish(store: DatasetStore, receipt_file: Path) -> None:
     for name, link in receipt.links.items():
         link_or_copy(store.folder / link, store.results / name)
         make_read_only(store.results / name)
+        with suppress(PermissionError):  # Snakemake touches only the files that it knew of when the run began.
+            os.utime(store.results / name)
     sync(store.results)
     seals.seal_all(receipt.manifest.files)
     write_json(store.results / MANIFEST, receipt.manifest.to_json())

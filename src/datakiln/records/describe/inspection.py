@@ -33,10 +33,17 @@ def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Sug
             products[source if source.is_dir() else Path(), product_of(file)][file] = source
     datasets = []
     for (folder, _), files in products.items():
-        splits = {split: paths[0] if len(paths) == 1 else glob_for(paths) or paths for split, paths in by_split(files).items()}
+        splits = {
+            split: paths[0] if len(paths) == 1 else glob_for(paths) or paths for split, paths in by_split(files).items()
+        }
         is_whole_folder = folder in sources and [own for own, _ in products].count(folder) == 1 and len(splits) > 1
         value = folder if is_whole_folder else splits if len(splits) > 1 else next(iter(splits.values()))
-        datasets.append((list(dict.fromkeys(files.values())), [Suggestion("source", value, f"{counted(len(files), 'file')}; all features are kept")]))
+        datasets.append(
+            (
+                list(dict.fromkeys(files.values())),
+                [Suggestion("source", value, f"{counted(len(files), 'file')}; all features are kept")],
+            )
+        )
     return datasets
 
 
@@ -50,28 +57,40 @@ def describe(path: Path) -> list[TextTable] | None:
     if not (files := _files_of(path)):
         return None
     choices, summary = stated_features(files[0].with_name(TFDS_FEATURES)), ShardSummary()
-    batches = ((file, batch) for file in files for batch in parsed_batches(file, ShardOptions(choices, keeps_others=True)))
+    batches = (
+        (file, batch) for file in files for batch in parsed_batches(file, ShardOptions(choices, keeps_others=True))
+    )
     for file, (records, columns) in islice(batches, BATCHES_TO_INSPECT):
         summary.absorb(records, (ColumnSummary.of(column, file.name) for column in columns))
-    splits = [(split, f"{len(paths):,}", size_text(sum(file.stat().st_size for file in paths))) for split, paths in by_split(files).items()]
+    splits = [
+        (split, f"{len(paths):,}", size_text(sum(file.stat().st_size for file in paths)))
+        for split, paths in by_split(files).items()
+    ]
     rows = [
         (*_about(feature), f"{1 - summary.columns[feature.key, feature.is_list].present / summary.records:.1%}")
         for feature in schema_of(summary, choices)
     ]
     title = f"The schema of the first {counted(summary.records, 'record')}"
-    return [TextTable("TFRecords", splits, ("split", "files", "size")), TextTable(title, rows, ("feature", "type", "a sample holds", "absent"))]
+    return [
+        TextTable("TFRecords", splits, ("split", "files", "size")),
+        TextTable(title, rows, ("feature", "type", "a sample holds", "absent")),
+    ]
 
 
 def describe_result(folder: Path) -> list[TextTable]:
     """Describe the splits and the schema of a result folder."""
-    return split_tables({split: StoredSplit(split_file(folder, split, "records")) for split in published_splits(folder, "records")})
+    return split_tables(
+        {split: StoredSplit(split_file(folder, split, "records")) for split in published_splits(folder, "records")}
+    )
 
 
 def verify(file: Path) -> str | None:
     """Check every record of a TFRecord file against its checksums, and say what was checked."""
     if not is_record_file(file):
         return None
-    counts, sizes = np.sum([(0, 0), *((len(batch), (batch.stops - batch.starts).sum()) for batch in batches_in(file))], axis=0)
+    counts, sizes = np.sum(
+        [(0, 0), *((len(batch), (batch.stops - batch.starts).sum()) for batch in batches_in(file))], axis=0
+    )
     return f"{file}: {counted(int(counts), 'record')}, {size_text(sizes)}, all match their checksums."
 
 
@@ -83,16 +102,27 @@ def split_tables(splits: Mapping[str, StoredSplit]) -> list[TextTable]:
     ]
     return [
         TextTable("Splits", [(split, f"{len(file):,}") for split, file in splits.items()], ("split", "records")),
-        TextTable("The schema", rows, ("feature", "type", "a sample holds", *(f"absent in {split}" for split in splits))),
+        TextTable(
+            "The schema", rows, ("feature", "type", "a sample holds", *(f"absent in {split}" for split in splits))
+        ),
     ]
 
 
 def _about(feature: Feature) -> tuple[str, str, str]:
     """Return a feature's name, its type, and what a sample holds of it."""
     if feature.dtype == BYTES:
-        one = "an image" if feature.is_image else f"up to {feature.most_values:,} values" if feature.most_values > 1 else "1 value"
+        one = (
+            "an image"
+            if feature.is_image
+            else f"up to {feature.most_values:,} values"
+            if feature.most_values > 1
+            else "1 value"
+        )
     else:
-        sizes = ("n" if size == -1 else f"{size:,}" for size in (feature.shape or (-1,) if "values" in feature.offsets else feature.row_shape))
+        sizes = (
+            "n" if size == -1 else f"{size:,}"
+            for size in (feature.shape or (-1,) if "values" in feature.offsets else feature.row_shape)
+        )
         one = " x ".join(sizes) or "a number"
     return feature.name, feature.dtype, f"steps of {one}" if "steps" in feature.offsets else one
 
@@ -107,6 +137,10 @@ def _absent_share(reader: FeatureReader) -> float:
 
 def _files_of(source: Path) -> list[Path]:
     """Return the TFRecord files that a file, a glob or a folder stands for. A few among many others do not count."""
-    candidates = sorted(source.iterdir() if source.is_dir() else [source] if source.exists() else map(Path, glob.glob(str(source))))
+    candidates = sorted(
+        source.iterdir() if source.is_dir() else [source] if source.exists() else map(Path, glob.glob(str(source)))
+    )
     tried = [path for path in candidates[:FILES_TO_TRY] if path.suffix not in (".json", ".txt", ".md")]
-    return list(filter(is_record_file, candidates)) if tried and 2 * sum(map(is_record_file, tried)) >= len(tried) else []
+    return (
+        list(filter(is_record_file, candidates)) if tried and 2 * sum(map(is_record_file, tried)) >= len(tried) else []
+    )

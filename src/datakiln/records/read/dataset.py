@@ -13,7 +13,7 @@ from datakiln.core.readers import PinnedFile, Reader
 from datakiln.records.read.stored_split import StoredSplit
 
 
-class Sample(dict[str, Any]):
+class RecordSample(dict[str, Any]):
     """A record's features by name."""
 
     varying: frozenset[str] = frozenset()
@@ -36,7 +36,7 @@ class RecordDataset(Reader):
         if not -len(self._file) <= (record := operator.index(index)) < len(self._file):
             raise IndexError(f"There is no record {record:,}: the split has {len(self._file):,}, numbered from 0.")
         record %= len(self._file)
-        sample = Sample({name: reader.read(record) for name, reader in self._file.readers.items()})
+        sample = RecordSample({name: reader.read(record) for name, reader in self._file.readers.items()})
         sample.varying = self._varying
         return sample
 
@@ -56,5 +56,7 @@ def collate(samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     for name, first in samples[0].items():
         values = [sample[name] for sample in samples]
         is_array = name not in varying and (hasattr(first, "shape") or isinstance(first, int | float))
-        batch[name] = np.array(values) if is_array and len({getattr(value, "shape", ()) for value in values}) == 1 else values
+        batch[name] = (
+            np.array(values) if is_array and len({getattr(value, "shape", ()) for value in values}) == 1 else values
+        )
     return batch

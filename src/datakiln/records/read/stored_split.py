@@ -25,7 +25,9 @@ class StoredSplit:
         self._records = int(self.hdf5.attrs[RECORDS_ATTRIBUTE])
         self._mapped = mmap.mmap(self.hdf5.id.get_vfd_handle(), 0, access=mmap.ACCESS_READ)
         self.readers = {
-            feature.name: FeatureReader(feature, self._array(feature.stored_as), list(map(self._array, feature.offsets.values())))
+            feature.name: FeatureReader(
+                feature, self._array(feature.stored_as), list(map(self._array, feature.offsets.values()))
+            )
             for feature in self.features
         }
 
@@ -54,12 +56,16 @@ class FeatureReader:
         if len(self.offsets) == 1 and self.feature.is_list:
             return np.array(self.values[start:stop])
         if self.feature.is_list:
-            return [self._values_between(*ends, record) for ends in pairwise(self.offsets[1][start : stop + 1].tolist())]
+            return [
+                self._values_between(*ends, record) for ends in pairwise(self.offsets[1][start : stop + 1].tolist())
+            ]
         return self._values_between(start, stop, record)
 
     def byte_strings(self, start: int, stop: int) -> list[bytes]:
         """Return some of the values of a feature of bytes, counted through all records."""
-        return [self.values[begin:end].tobytes() for begin, end in pairwise(self.offsets[-1][start : stop + 1].tolist())]
+        return [
+            self.values[begin:end].tobytes() for begin, end in pairwise(self.offsets[-1][start : stop + 1].tolist())
+        ]
 
     def _values_between(self, start: int, stop: int, record: int) -> Any:
         """Return the values of one record, or of one step of a feature list."""
@@ -92,7 +98,15 @@ def decoded_image(content: bytes, shape: tuple[int, ...] | None = None) -> NDArr
     with Image.open(io.BytesIO(content)) as image:
         if image.mode.startswith(("I", "F")):
             raise ValueError("it has more than 8 bits in a channel")
-        own = image.mode if image.mode in modes.values() else "L" if image.mode == "1" else "RGBA" if "transparency" in image.info else "RGB"
+        own = (
+            image.mode
+            if image.mode in modes.values()
+            else "L"
+            if image.mode == "1"
+            else "RGBA"
+            if "transparency" in image.info
+            else "RGB"
+        )
         pixels = np.atleast_3d(np.array(image.convert(modes.get(shape[-1], own) if shape and len(shape) == 3 else own)))
     if shape and any(size not in (-1, found) for size, found in zip(shape, pixels.shape, strict=False)):
         raise ValueError(f"it has the shape {pixels.shape}, and not {shape}")

@@ -68,8 +68,8 @@ def _entries(data: wire.Bytes, maps: Spans) -> Iterator[tuple[str, Spans]]:
     entries, _ = fields_of(data, maps, FIRST)
     halves, tags = fields_of(data, entries, FIRST, SECOND)
     keys, values = (Spans(maps.owners[entries.owners], entries.starts.copy(), entries.starts.copy()) for _ in range(2))
-    for whole, own in ((keys, halves[tags == FIRST]), (values, halves[tags == SECOND])):
-        whole.starts[own.owners], whole.stops[own.owners] = own.starts, own.stops
+    for whole, half in ((keys, halves[tags == FIRST]), (values, halves[tags == SECOND])):
+        whole.starts[half.owners], whole.stops[half.owners] = half.starts, half.stops
     if not len(keys):
         return
     if keys.sizes.max() > LONGEST_NAME:
@@ -87,7 +87,9 @@ def _entries(data: wire.Bytes, maps: Spans) -> Iterator[tuple[str, Spans]]:
 def check_feature_count(count: int) -> None:
     """Refuse records whose names are data, and no schema."""
     if count > MOST_FEATURES:
-        raise DataError(f"its records have over {MOST_FEATURES:,} features.\nWrite what varies as values, and not as names.")
+        raise DataError(
+            f"its records have over {MOST_FEATURES:,} features.\nWrite what varies as values, and not as names."
+        )
 
 
 def _column(batch: RecordBatch, key: str, features: Spans, *, is_list: bool) -> Column:
@@ -100,7 +102,11 @@ def _column(batch: RecordBatch, key: str, features: Spans, *, is_list: bool) -> 
     lists, tags = fields_of(data, features, *_TYPES)
     filled = lists.sizes > 0
     lists, tags = lists.owned_by(features.owners[lists.owners])[filled], tags[filled]
-    column.first_of_type = {name: batch.first + column.record_of(int(lists.owners[(tags == tag).argmax()])) for tag, name in _TYPES.items() if (tags == tag).any()}
+    column.first_of_type = {
+        name: batch.first + column.record_of(int(lists.owners[(tags == tag).argmax()]))
+        for tag, name in _TYPES.items()
+        if (tags == tag).any()
+    }
     if len(column.first_of_type) != 1:
         column.counts["values"] = np.zeros(items, np.int64)
         return column

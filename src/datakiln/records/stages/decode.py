@@ -50,7 +50,10 @@ class ColumnSummary:
         return cls(
             column.key,
             column.is_list,
-            {dtype: f"{file}, record {record}" for dtype, record in sorted(column.first_of_type.items(), key=lambda seen: seen[1])},
+            {
+                dtype: f"{file}, record {record}"
+                for dtype, record in sorted(column.first_of_type.items(), key=lambda seen: seen[1])
+            },
             int(np.count_nonzero(next(iter(column.counts.values())))),
             {level: int(own.sum()) for level, own in counts.items()},
             {level: (int(own.min()), int(own.max())) for level, own in counts.items()},
@@ -61,8 +64,12 @@ class ColumnSummary:
         for dtype, place in later.first_of_type.items():
             self.first_of_type.setdefault(dtype, place)
         if len(self.first_of_type) > 1:
-            seen = " and ".join(f"{dtype} in {place}" for dtype, place in self.first_of_type.items())
-            raise DataError(f"`{self.key}` changes its type: it is {seen}.\nLeave it out with `features`, or leave out the files that differ.")
+            seen = " and ".join(
+                f"{dtype} in {place}" for dtype, place in sorted(self.first_of_type.items(), key=lambda seen: seen[1])
+            )
+            raise DataError(
+                f"`{self.key}` changes its type: it is {seen}.\nLeave it out with `features`, or leave out the files that differ."
+            )
         self.present += later.present
         for level, (least, most) in later.ranges.items():
             known = self.ranges.get(level, (least, most))
@@ -112,7 +119,9 @@ def decoded_batches(path: Path) -> Iterator[tuple[int, list[Column]]]:
             yield unpickle_values(file.read(*_SIZE.unpack(header)))
 
 
-def parsed_batches(path: Path, options: ShardOptions, progress: Progress | None = None) -> Iterator[tuple[int, list[Column]]]:
+def parsed_batches(
+    path: Path, options: ShardOptions, progress: Progress | None = None
+) -> Iterator[tuple[int, list[Column]]]:
     """Yield the number of records and the chosen columns of each batch of a TFRecord file."""
     reader: Any = import_module(TENSORFLOW_MODULE) if options.tensorflow else None
     for batch in (reader or tfrecord).batches_in(path) if options.limit != 0 else ():
@@ -134,7 +143,9 @@ def _decode(shard: Source, options: ShardOptions, out: Path, progress: Progress)
         for records, found in parsed_batches(shard.path, options, progress):
             summary.absorb(records, (ColumnSummary.of(column, shard.name) for column in found))
             for column in found:  # Counts are mostly small, and would otherwise take more room than the values.
-                column.counts = {level: own.astype(np.min_scalar_type(own.max(initial=0))) for level, own in column.counts.items()}
+                column.counts = {
+                    level: own.astype(np.min_scalar_type(own.max(initial=0))) for level, own in column.counts.items()
+                }
             pickled = pickle.dumps((records, found), pickle.HIGHEST_PROTOCOL)
             file.writelines([_SIZE.pack(len(pickled)), pickled])
     content = {"records": summary.records, "columns": list(map(asdict, summary.columns.values()))}
@@ -160,14 +171,30 @@ def _apply(choice: FeatureChoice, column: Column, first: int) -> None:
     elif choice.dtype:
         with np.errstate(all="ignore"):
             converted = column.values.astype(choice.dtype)
-        is_lost = np.isinf(converted) & np.isfinite(column.values) if converted.dtype.kind == "f" else converted != column.values
+        is_lost = (
+            np.isinf(converted) & np.isfinite(column.values)
+            if converted.dtype.kind == "f"
+            else converted != column.values
+        )
         holders = np.searchsorted(np.cumsum(counts), np.flatnonzero(is_lost), "right")
-        refuse(np.bincount(holders, minlength=len(counts)) > 0, f"has a value that {choice.dtype} cannot hold", "Correct its `dtype`")
+        refuse(
+            np.bincount(holders, minlength=len(counts)) > 0,
+            f"has a value that {choice.dtype} cannot hold",
+            "Correct its `dtype`",
+        )
         column.values = converted
     if choice.is_image:
         refuse((counts > 0) & (not is_bytes), "holds numbers, and no encoded image", "Remove its `decode`")
     elif choice.shape is not None:
-        refuse((counts > 0) & (is_bytes and not choice.dtype), "holds bytes, which have no `shape`", "Give it a `dtype`, or `decode: image`,")
+        refuse(
+            (counts > 0) & (is_bytes and not choice.dtype),
+            "holds bytes, which have no `shape`",
+            "Give it a `dtype`, or `decode: image`,",
+        )
         size = abs(math.prod(choice.shape))
         is_unfit = counts % size != 0 if -1 in choice.shape else (counts != size) & (counts > 0)
-        refuse(is_unfit, f"has {counts[is_unfit.argmax()]:,} values, which do not fit the `shape` {list(choice.shape)}", "Correct its `shape`")
+        refuse(
+            is_unfit,
+            f"has {counts[is_unfit.argmax()]:,} values, which do not fit the `shape` {list(choice.shape)}",
+            "Correct its `shape`",
+        )

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from datakiln.core.errors import DataError, did_you_mean
+from datakiln.core.errors import DataError
 from datakiln.records.format import BYTES, SCHEMA_FILE, Feature, FeatureChoice, Level
 from datakiln.records.options import SchemaOptions
 from datakiln.records.stages.decode import ColumnSummary, ShardSummary
@@ -24,11 +24,14 @@ def write_schema(decoded: Iterable[Path], options: SchemaOptions, out: Path) -> 
         summary.absorb_file(path)
     keys = {key for key, _ in summary.columns}
     if summary.records and (absent := [name for name in options.required if name not in keys]):
-        remedy = did_you_mean(absent[0], keys) if keys else ""
-        raise DataError(f"`features` names `{absent[0]}`, which no record has.\n`datakiln inspect` lists a file's features. {remedy}")
+        raise DataError(
+            f"`features` names `{absent[0]}`, which no record has.\n`datakiln inspect` lists a file's features."
+        )
     if not keys:
         raise DataError("the files hold no record with a feature.\nCheck the source, or download it again.")
-    (out / SCHEMA_FILE).write_text(json.dumps(list(map(asdict, schema_of(summary, options.features))), indent=2) + "\n", "ascii")
+    (out / SCHEMA_FILE).write_text(
+        json.dumps(list(map(asdict, schema_of(summary, options.features))), indent=2) + "\n", "ascii"
+    )
 
 
 def schema_of(summary: ShardSummary, choices: dict[str, FeatureChoice]) -> list[Feature]:
@@ -36,7 +39,9 @@ def schema_of(summary: ShardSummary, choices: dict[str, FeatureChoice]) -> list[
     features = []
     for (key, is_list), column in sorted(summary.columns.items()):
         feature = _feature(column, summary.records, choices.get(key, FeatureChoice()))
-        features.append(replace(feature, name=f"feature_lists/{key}") if is_list and (key, False) in summary.columns else feature)
+        features.append(
+            replace(feature, name=f"feature_lists/{key}") if is_list and (key, False) in summary.columns else feature
+        )
     return _with_stored_names(features)
 
 
@@ -58,7 +63,9 @@ def _feature(column: ColumnSummary, records: int, choice: FeatureChoice) -> Feat
     has_one_image = least == most == 1 and column.present == records and not column.is_list
     shape_in_sample = choice.shape if has_one_image or not choice.is_image else None
     offsets = {level: _OFFSETS[level if position else "steps"] for position, level in enumerate(levels)}
-    return Feature(column.key, column.key, column.is_list, dtype, "", row_shape, offsets, shape_in_sample, choice.is_image, most)
+    return Feature(
+        column.key, column.key, column.is_list, dtype, "", row_shape, offsets, shape_in_sample, choice.is_image, most
+    )
 
 
 def _with_stored_names(features: Sequence[Feature]) -> list[Feature]:

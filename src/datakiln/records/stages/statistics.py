@@ -17,7 +17,9 @@ BLOCK_VALUES = 1 << 17
 def write_statistics(split: Path, out: Path) -> None:
     """Measure a split's HDF5 file, and write the result as JSON to `out`."""
     file = StoredSplit(split)
-    found = {feature.name: _measured(file.hdf5[feature.stored_as]) for feature in file.features if feature.dtype != BYTES}
+    found = {
+        feature.name: _measured(file.hdf5[feature.stored_as]) for feature in file.features if feature.dtype != BYTES
+    }
     out.write_text(json.dumps({"records": len(file), "features": found}, indent=2) + "\n", "ascii")
 
 

@@ -47,7 +47,7 @@ def columns_of(batch: RecordBatch, is_wanted: Callable[[str], bool]) -> list[Col
 
 def _column(key: str, is_list: bool, records: Sequence[Sequence[Any]], first: int) -> Column:
     column = Column(key, is_list, {"steps": np.array(list(map(len, records)), np.int64)} if is_list else {})
-    values, counts = [], []
+    values, counts = list[Any](), []
     for number, features in enumerate(records, first):
         for feature in features or [tf.train.Feature()] * (not is_list):
             kind = feature.WhichOneof("kind")
@@ -58,7 +58,10 @@ def _column(key: str, is_list: bool, records: Sequence[Sequence[Any]], first: in
             counts.append(len(own))
     column.counts["values"] = np.array(counts, np.int64)
     if list(column.first_of_type) == [BYTES]:
-        column.values, column.counts["bytes"] = np.frombuffer(b"".join(values), np.uint8), np.array(list(map(len, values)), np.int64)
+        column.values, column.counts["bytes"] = (
+            np.frombuffer(b"".join(values), np.uint8),
+            np.array(list(map(len, values)), np.int64),
+        )
     elif len(column.first_of_type) == 1:
         column.values = np.array(values, *column.first_of_type)
     return column

@@ -61,8 +61,13 @@ def fields_of(data: Bytes, messages: Spans, *allowed: int) -> tuple[Spans, Bytes
             raise WireError(int(positions[beyond][0]))
         rounds.append((active, starts, ends, tags))
         goes_on = ends < stops
-        active, positions, stops = (active, ends, stops) if goes_on.all() else (active[goes_on], ends[goes_on], stops[goes_on])
-    last = [_fields_of_one(data.data, *message) for message in zip(active.tolist(), positions.tolist(), stops.tolist(), strict=True)]
+        active, positions, stops = (
+            (active, ends, stops) if goes_on.all() else (active[goes_on], ends[goes_on], stops[goes_on])
+        )
+    last = [
+        _fields_of_one(data.data, *message)
+        for message in zip(active.tolist(), positions.tolist(), stops.tolist(), strict=True)
+    ]
     if last or not rounds:
         rounds.append(tuple(np.concatenate([np.empty((0, 4), np.int64), *last]).T))
     owners, starts, ends, tags = rounds[0] if len(rounds) == 1 else map(np.concatenate, zip(*rounds, strict=True))
@@ -76,9 +81,11 @@ def joined(data: Bytes, spans: Spans) -> Bytes:
     """Return the bytes of the spans, end to end."""
     sizes = spans.sizes
     if (total := int(sizes.sum())) > LONG_SPAN * len(spans):
-        return np.concatenate([data[start:stop] for start, stop in zip(spans.starts.tolist(), spans.stops.tolist(), strict=True)])
+        return np.concatenate(
+            [data[start:stop] for start, stop in zip(spans.starts.tolist(), spans.stops.tolist(), strict=True)]
+        )
     if total and (sizes == sizes[0]).all():
-        return _runs_in(data, f"V{sizes[0]}")[spans.starts].view(np.uint8)
+        return np.asarray(_runs_in(data, f"V{sizes[0]}")[spans.starts].view(np.uint8))
     return data[np.repeat(spans.starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(total)]
 
 
@@ -129,7 +136,11 @@ def _next_fields(data: Bytes, positions: Integers) -> tuple[Bytes, Integers, Int
         longer = longer[byte > 0x7F]
     if not (is_number := (tags == LONE_VARINT) | (tags == LONE_FLOAT)).any():
         return tags, after, after + lengths
-    return tags, np.where(is_number, positions + 1, after), np.select([tags == LONE_FLOAT, is_number], [positions + 5, after], after + lengths)
+    return (
+        tags,
+        np.where(is_number, positions + 1, after),
+        np.select([tags == LONE_FLOAT, is_number], [positions + 5, after], after + lengths),
+    )
 
 
 def _fields_of_one(data: memoryview, owner: int, position: int, stop: int) -> Integers:
@@ -141,7 +152,11 @@ def _fields_of_one(data: memoryview, owner: int, position: int, stop: int) -> In
             length, shift, after = length | (data[after] & 0x7F) << shift, shift + 7, after + 1
             if data[after - 1] < 0x80:
                 break
-        start, end = (position + 1, after + 4 * (tag == LONE_FLOAT)) if tag in (LONE_VARINT, LONE_FLOAT) else (after, after + length)
+        start, end = (
+            (position + 1, after + 4 * (tag == LONE_FLOAT))
+            if tag in (LONE_VARINT, LONE_FLOAT)
+            else (after, after + length)
+        )
         if end > stop or end == position + 1 or tag not in (FIRST, SECOND, THIRD, LONE_VARINT, LONE_FLOAT):
             raise WireError(position)
         found.extend((owner, start, end, tag))

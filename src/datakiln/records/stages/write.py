@@ -15,7 +15,15 @@ from datakiln.core.errors import DataError
 from datakiln.core.hdf5 import deflate_chunks, new_file, start_syncing
 from datakiln.core.progress import Progress
 from datakiln.core.sources import Source
-from datakiln.records.format import BYTES, RECORDS_ATTRIBUTE, SCHEMA_ATTRIBUTE, SCHEMA_FILE, STORED_SPLIT, Feature, features_of
+from datakiln.records.format import (
+    BYTES,
+    RECORDS_ATTRIBUTE,
+    SCHEMA_ATTRIBUTE,
+    SCHEMA_FILE,
+    STORED_SPLIT,
+    Feature,
+    features_of,
+)
 from datakiln.records.options import WriteOptions
 from datakiln.records.stages.columns import Column
 from datakiln.records.stages.decode import ShardSummary, decoded_batches, stem_of
@@ -43,7 +51,9 @@ def write_split(shards: Sequence[Source], inputs: Mapping[str, Path], options: W
                 for records, columns in decoded_batches(decoded[stem_of(shard)]):
                     by_key = {(column.key, column.is_list): column for column in columns}
                     for writer in writers:
-                        writer.append(records, by_key.get((writer.feature.key, writer.feature.is_list)), source.fileno())
+                        writer.append(
+                            records, by_key.get((writer.feature.key, writer.feature.is_list)), source.fileno()
+                        )
                     synced = start_syncing(file, synced)
                     progress.advance(records)
         for writer in writers:
@@ -57,7 +67,10 @@ class _GrowingArray:
     def __init__(self, file: h5py.File, name: str, shape: tuple[int, ...], dtype: Any, gzip: bool) -> None:
         creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         self._row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:])
-        self.nbytes, self._rows_in_chunk = self._row_bytes * shape[0], min(shape[0], max(1, CHUNK_BYTES // self._row_bytes)) * gzip
+        self.nbytes, self._rows_in_chunk = (
+            self._row_bytes * shape[0],
+            min(shape[0], max(1, CHUNK_BYTES // self._row_bytes)) * gzip,
+        )
         storage = {"chunks": (self._rows_in_chunk, *shape[1:]), "compression": "gzip", "shuffle": True}
         if not self._rows_in_chunk:
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)

@@ -1,0 +1,1 @@
+"""Brings sources onto this machine, and out of their zips, before a dataset is planned."""

@@ -1,0 +1,81 @@
+"""The datasets of a run that can be planned only once their sources are downloaded, unpacked, or made by a user's rule.
+
+For each, the checkpoint `fetch` runs first. A dataset that borrows a file from one of them waits too.
+"""
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from datakiln.core.errors import DataError
+from datakiln.core.wording import counted, printable
+from datakiln.pipeline.config.validation import Config
+from datakiln.pipeline.fetch.sources import DatasetSources
+from datakiln.pipeline.plan import naming
+from datakiln.pipeline.snakemake import SnakemakeRun
+from datakiln.pipeline.store.datasets import DatasetStore
+
+
+class Waiting:
+    """Knows which checkpoints each dataset waits for."""
+
+    def __init__(self, config: Config, snakemake: SnakemakeRun) -> None:
+        self._config, self._snakemake = config, snakemake
+        names = (
+            [] if snakemake.is_spawned else [name for name, settings in config.datasets.items() if not settings.frozen]
+        )
+        self.sources = {name: DatasetSources(config.output_dir, config.datasets[name]) for name in names}
+        self._pending = {name: self._work_before_planning(name) for name in names}
+        self._announced: set[str] = set()
+        self.unfetched = self._with_borrowers({name for name in names if self._pending[name]})
+        """Those with something to download or unpack."""
+        self.unplannable = self.unfetched | self._with_borrowers(
+            {name for name in names if self.sources[name].lacks_files}
+        )
+        """Those and the ones that lack a file, which a rule that has not been read yet may make."""
+
+    @cached_property
+    def made_by_rules(self) -> dict[str, list[str]]:
+        """By dataset, the sources that are outputs of the user's rules. To be asked for once all rules are read."""
+
+        def has_rule(path: str) -> bool:
+            return not Path(path).is_relative_to(self._config.output_dir) and self._snakemake.count_rules_for(path) > 0
+
+        return {name: list(sources.made_by_rules(has_rule)) for name, sources in self.sources.items()}
+
+    def checkpoints_before(self, dataset: str) -> list[str]:
+        """Return the datasets whose checkpoints must have run before this one is planned."""
+        lenders = [name for name in self.sources if dataset in self._with_borrowers({name})]
+        return [name for name in lenders if self._pending[name] or self.made_by_rules[name]]
+
+    def announce(self, dataset: str) -> str:
+        """Force the dataset's checkpoint if it has work, and return what that is. Later calls return nothing."""
+        if dataset in self._announced:
+            return ""
+        self._announced.add(dataset)
+        work = self._pending[dataset]
+        if absent := [path for path in self.made_by_rules[dataset] if not os.path.exists(path)]:
+            work = work or f"wait for your rules to make {counted(len(absent), 'file')}"
+        if work:
+            self._snakemake.force(DatasetStore(self._config.output_dir, dataset).fetched_file)
+        if work and self._snakemake.is_scheduling and not self._snakemake.runs_jobs:
+            print(printable(f"{dataset}: a run will first {work}."), file=sys.stderr)
+        return work
+
+    def _work_before_planning(self, name: str) -> str:
+        try:
+            with naming(name):
+                return self.sources[name].pending
+        except DataError:  # The job tries again, and its failure stops no other dataset.
+            return "ask for its sources again, which could not be listed"
+
+    def _with_borrowers(self, names: set[str]) -> set[str]:
+        folders = [(self._config.output_dir / name).absolute() for name in names]
+        borrowers = {
+            name
+            for name in self.sources.keys() - names
+            for _, value in self._config.datasets[name]
+            if isinstance(value, Path) and any(map(value.absolute().is_relative_to, folders))
+        }
+        return self._with_borrowers(names | borrowers) if borrowers else names
