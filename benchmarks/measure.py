@@ -163,7 +163,9 @@ def ratio_row(
 
 
 def memory_row(measure: str, ours: Run, most_mb: float = 400) -> None:
-    row(f"{measure}: the largest process", f"{ours.peak_mb:,.0f} MB", f"at most {most_mb:,.0f}", ours.peak_mb <= most_mb)
+    row(
+        f"{measure}: the largest process", f"{ours.peak_mb:,.0f} MB", f"at most {most_mb:,.0f}", ours.peak_mb <= most_mb
+    )
 
 
 def baseline(name: str, folder: Path, *arguments: object) -> Run:

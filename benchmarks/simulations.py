@@ -37,21 +37,25 @@ for file in glob.glob(sys.argv[1] + "/*/*.vtu"):
 """
 
 
-def write_runs(folder: Path, numbers: range, frames: int) -> None:
-    """Write runs of the size of `cylinder_flow`. The files of all but the first are links, which saves minutes."""
-    first = folder.parent / "template"
-    if not first.exists():
-        first.mkdir()
-        points = np.random.default_rng(0).random((NODES, 3)) * [1, 1, 0]
-        mesh = pyvista.PolyData(points).delaunay_2d().cast_to_unstructured_grid()
-        for frame in range(frames):
-            mesh["U"], mesh["p"] = np.sin(9 * points - frame / 5), np.cos(9 * points[:, 0] - frame / 5)
-            mesh.save(first / f"flow_{frame}.vtu")
+def write_runs(folder: Path, numbers: range, frames: int, seed: int = 0) -> None:
+    """Write runs of the size of `cylinder_flow`. Their first frames differ, and the rest are links, which saves minutes."""
+    template, points = folder.parent / "template", np.random.default_rng(0).random((NODES, 3)) * [1, 1, 0]
+    mesh = pyvista.PolyData(points).delaunay_2d().cast_to_unstructured_grid()
+
+    def save(path: Path, phase: float) -> None:
+        mesh["U"], mesh["p"] = np.sin(9 * points - phase) * [1, 1, 0], np.cos(9 * points[:, 0] - phase)
+        mesh.save(path)
+
+    if not template.exists():
+        template.mkdir()
+        for frame in range(1, frames):
+            save(template / f"flow_{frame}.vtu", frame / 5)
         listed = "".join(f'<DataSet timestep="{frame}" file="flow_{frame}.vtu"/>' for frame in range(frames))
-        (first / "case.pvd").write_text(f'<VTKFile type="Collection"><Collection>{listed}</Collection></VTKFile>')
+        (template / "case.pvd").write_text(f'<VTKFile type="Collection"><Collection>{listed}</Collection></VTKFile>')
     for number in numbers:
         (folder / f"{number:03}").mkdir(parents=True)
-        for file in first.iterdir():
+        save(folder / f"{number:03}" / "flow_0.vtu", (number + seed) / 1000)
+        for file in template.iterdir():
             os.link(file, folder / f"{number:03}" / file.name)
 
 

@@ -12,13 +12,13 @@ DRIVERS = ("sss", "ssh", "slp", "wind", "mld", "sst", "ice", "co2", "chl")
 FIRST_YEAR = 1990
 
 
-def write_cylinder_split(folder: Path, trajectories: int) -> Path:
+def write_cylinder_split(folder: Path, trajectories: int, seed: int = 0) -> Path:
     """13.7 MB for each trajectory, each on a triangulation of its own."""
     import tensorflow as tf
     from scipy.spatial import Delaunay
 
     folder.mkdir()
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     with tf.io.TFRecordWriter(str(folder / "train.tfrecord")) as writer:
         for _ in range(trajectories):
             points = random.random((NODES + random.integers(-50, 50), 2), np.float32)
@@ -91,3 +91,24 @@ def write_files(folder: Path, count: int, size: int) -> list[str]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(random.bytes(size))
     return names
+
+
+def write_examples(folder: Path, shape: str, records: int, shards: int) -> None:
+    """Write `images`, of about 110 kB of random bytes, or the rows of a `table` of 15 numbers. A thousand differ."""
+    import tensorflow as tf
+
+    random, messages = np.random.default_rng(0), []
+    for _ in range(1000):
+        example = tf.train.Example()
+        features = example.features.feature
+        if shape == "images":
+            features["image"].bytes_list.value.append(random.bytes(random.integers(60_000, 160_000)))
+            features["label"].int64_list.value.append(random.integers(1000))
+        for number in range(10 * (shape == "table")):
+            features[f"x{number}"].float_list.value.append(random.random())
+            features[f"n{number % 5}"].int64_list.value[:] = [random.integers(10 ** (1 + number % 5))]
+        messages.append(example.SerializeToString())
+    for shard in range(shards):
+        with tf.io.TFRecordWriter(str(folder / f"{shard}.tfrecord")) as writer:
+            for number in random.integers(len(messages), size=records // shards):
+                writer.write(messages[number])

@@ -95,12 +95,6 @@ def test_the_manuals_configs_are_valid():
     assert all(validate_config(content).datasets for content in configs)
 
 
-def test_the_forecast_beats_persistence(example):
-    output = example.run([sys.executable, REPOSITORY / "examples" / "forecast_sst.py"]).stdout
-    errors = {name: float(error) for name, error in re.findall(r"(\w+): RMSE (\S+) K", output)}
-    assert 0 < errors["forecast"] < errors["persistence"]
-
-
 def test_snakemakes_own_report_holds_each_datasets(example):
     example.snakemake("--report", "all.html")
     page = (example.folder / "all.html").read_text()

@@ -33,7 +33,7 @@ def test_a_folder_of_runs_in_any_format_builds_as_proposed(project, name, capsys
     assert (edges_of(sample), sample["U"].shape) == (EDGES, (9, 2))
     if name in ("multiblock", "ensight", "openfoam"):
         assert sample["node_type"].ravel().tolist() == [6, 6, 6, 4, 0, 5, 6, 6, 6]
-    show_description(runs[0])
+    show_description(str(runs[0]), {})
     assert "3 components of float" in capsys.readouterr().out
 
 

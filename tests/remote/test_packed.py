@@ -125,4 +125,7 @@ def test_tars_inside_a_tar_become_folders_of_their_names(project, source):
     project.build()
     archive = PackedFolder(project.results / "a" / "a.ffr")
     assert len(archive) == 2
-    assert {name: bytes(archive.read(name)) for name in ("n01/a.jpg", "n02/b.jpg")} == {"n01/a.jpg": b"cat", "n02/b.jpg": b"dog"}
+    assert {name: bytes(archive.read(name)) for name in ("n01/a.jpg", "n02/b.jpg")} == {
+        "n01/a.jpg": b"cat",
+        "n02/b.jpg": b"dog",
+    }

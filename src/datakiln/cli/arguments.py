@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,6 +87,10 @@ class Arguments:
         packed_kind = kind_packed_in(Path(first)) if first and os.path.isfile(first) else None
         if not packed_kind and members is None:
             return _Argument(address, fetch, [pattern])
-        unpacking = Unpacking(self._mirror.output_dir, pattern, members, packed_kind or "archive")
+        # Runs are looked for in the whole folder, beside their tables. That is what the kind `records` unpacks.
+        is_whole = packed_kind == "mesh" and not re.fullmatch(planner("records").FILES.stays_packed, str(first))
+        unpacking = Unpacking(
+            self._mirror.output_dir, pattern, members, "records" if is_whole else packed_kind or "archive"
+        )
         unpacking.run()
         return _Argument(address, replace(fetch, unpacking=unpacking), unpacking.patterns())

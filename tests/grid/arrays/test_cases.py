@@ -1,6 +1,5 @@
 """Small synthetic files with the traits of public bug reports. Each holds the field of `field.py`."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -48,9 +47,5 @@ def test_a_static_field_with_a_nominal_time_is_warned_of_and_can_be_declared(kil
     np.testing.assert_allclose(kiln.channel(-2), right_values()[[0] * 24], atol=1e-5)
 
 
-def test_a_zip_named_as_netcdf_is_said_to_be_one_and_builds_unpacked(kiln):
-    message = kiln.refusal(source=CASES / "era5_zip" / "in.nc")
-    assert "unpack it first" in message
-    with zipfile.ZipFile(CASES / "era5_zip" / "in.nc") as archive:
-        archive.extractall(kiln.folder)
-    kiln.build(source="*.nc").assert_right()
+def test_a_zip_named_as_netcdf_builds_as_it_is(kiln):
+    kiln.build(source=CASES / "era5_zip" / "in.nc").assert_right()

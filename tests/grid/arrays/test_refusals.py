@@ -27,29 +27,28 @@ def shell(kiln, command):
 
 
 @pytest.mark.parametrize("program", ["bzip2", "xz"])
-def test_a_compressed_file_of_any_name_builds_once_it_is_unpacked(kiln, program):
+def test_a_compressed_file_of_any_name_builds(kiln, program):
     field().to_netcdf(kiln.folder / "plain")
     shell(kiln, f"{program} < plain > a.nc")
-    assert "unpack it first" in kiln.refusal()
-    shell(kiln, f"{program} -d < a.nc > unpacked")
-    kiln.build(source="unpacked").assert_right()
+    kiln.build().assert_right()
 
 
-def test_a_geotiff_builds_after_the_command_that_is_advised(kiln):
+def test_a_geotiff_that_gdal_wrote_is_a_static_map(kiln):
     relief = field().isel(time=0, drop=True)
     relief.lat.attrs["units"], relief.lon.attrs["units"] = "degrees_north", "degrees_east"
     relief.to_netcdf(kiln.folder / "relief.nc")
     shell(kiln, "gdal_translate -a_srs EPSG:4326 --config GDAL_NETCDF_CENTERLONG_180 NO relief.nc relief.tif")
-    shell(kiln, re.search("as with `(.*?)`", kiln.refusal(source="relief.tif"))[1] + " relief.tif b.nc")
-    kiln.build(field(), sources={"dated": {"path": "a.nc"}, "relief": {"path": "b.nc", "variables": {"z": "v"}}})
+    kiln.build(
+        field(), sources={"dated": {"path": "a.nc"}, "relief": {"path": "relief.tif", "variables": {"z": "band_1"}}}
+    )
     np.testing.assert_allclose(kiln.channel(-2)[5], right_values()[0], atol=1e-5)
 
 
-def test_a_tar_archive_and_a_folder_are_said_to_be(kiln):
+def test_a_tar_of_any_name_builds_and_a_folder_is_said_to_be_one(kiln):
     field().to_netcdf(kiln.file)
     with tarfile.open(kiln.folder / "order.nc", "w") as archive:
         archive.add(kiln.file, "order/a.nc")
-    assert "unpack it first" in kiln.refusal(source="order.nc")
+    kiln.build(source="order.nc").assert_right()
     shutil.unpack_archive(kiln.folder / "order.nc", kiln.folder, "tar", filter="data")
     assert "'order/*.nc'" in kiln.refusal(source="order")
     kiln.build(source="order/*.nc").assert_right()
@@ -59,7 +58,7 @@ def test_a_tar_archive_and_a_folder_are_said_to_be(kiln):
     ("content", "words"),
     [
         (b"\n<!DOCTYPE html><title>Log in</title>", "is a web page"),
-        (b"\x0e\x03\x13\x01" + bytes(99), "is not NetCDF, GRIB, Zarr, feather, Parquet, CSV or TSV"),
+        (b"\x0e\x03\x13\x01" + bytes(99), "is not NetCDF, GRIB, Zarr, GeoTIFF, feather, Parquet, CSV or TSV"),
         (b"", "cut short"),
     ],
 )

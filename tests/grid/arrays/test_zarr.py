@@ -67,13 +67,11 @@ def test_a_name_that_two_groups_hold_does_not_depend_on_the_folder_in_the_zip(ki
     built.assert_right(expected=right_values() + 1)
 
 
-def test_a_zip_of_two_stores_builds_once_it_is_unpacked(kiln):
+def test_a_zip_of_two_stores_builds(kiln):
     for year, part in field().groupby("time.year"):
         part.to_zarr(kiln.folder / "order" / f"{year}.zarr", consolidated=False)
-    packed = shutil.make_archive(kiln.folder / "a", "zip", kiln.folder, "order")
-    assert "unpack it first" in kiln.refusal(source="a.zip")
-    shutil.unpack_archive(packed, kiln.folder / "unpacked")
-    kiln.build(source="unpacked/order/*.zarr").assert_right()
+    shutil.make_archive(kiln.folder / "a", "zip", kiln.folder, "order")
+    kiln.build(source="a.zip").assert_right()
 
 
 def test_a_single_array_a_damaged_chunk_and_nameless_dimensions_are_refused_and_build_once_mended(kiln):

@@ -166,7 +166,7 @@ def test_a_sheared_grid_across_the_seam_gives_the_field_that_it_samples(method):
     around = np.array([(-0.5, -0.5), (-0.5, 0.5), (0.5, 0.5), (0.5, -0.5)])
     latitudes, longitudes = place(rows[..., None] + around[:, 0], columns[..., None] + around[:, 1])
     target = cells_of(np.arange(7, 15.1, 0.5), np.arange(150, 186.1, 0.5))
-    pair = GridPair(latitudes, (longitudes + 180) % 360 - 180, 1, target)
+    pair = GridPair(Grid.curvilinear(*place(rows, columns), ""), latitudes, (longitudes + 180) % 360 - 180, target)
     weights = Weights(
         lambda values: (pair.area_shares @ values.ravel()).reshape(target.shape),
         lambda values: (pair.bilinear @ values.ravel()).reshape(target.shape),

@@ -65,9 +65,7 @@ CASES = {
     "R's row names": Case(TABLE.to_csv(index_label=False), "row.names = FALSE", TEXT),
     "a lone quote": Case(NOTED.replace("ok", '"ok', 1), 'remove any lone `"`', NOTED),
     "a huge row": Case(NOTED.replace("ok", "x" * 3_000_000, 1), "1 MB at most", NOTED),
-    "gzip cut short": Case(
-        gzip.compress(TEXT.encode())[:-9], "Download or copy it again", gzip.compress(TEXT.encode())
-    ),
+    "gzip cut short": Case(gzip.compress(TEXT.encode())[:-9], "cut short", gzip.compress(TEXT.encode())),
     "feather cut short": Case(feather_bytes(TABLE)[:-9], "Copy or save it again", feather_bytes(TABLE)),
     "one name twice": Case(TEXT.replace("sst", "pco2"), "Rename or remove one", TEXT),
     "one name in two cases": Case(TABLE.assign(SST=1), "with `columns`", then={"columns": list(TABLE)}),

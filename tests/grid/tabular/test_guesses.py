@@ -35,7 +35,7 @@ def data(tmp_path):
 @pytest.fixture
 def init(tmp_path):
     def initialized(*sources, build=True):
-        make_working_folder(tmp_path / "work", sources, example=False)
+        make_working_folder(tmp_path / "work", list(map(str, sources)), {}, example=False)
         project = Project(tmp_path / "work")
         datasets = yaml.safe_load(project.config_file.read_text())["datasets"]
         if build:
@@ -183,7 +183,7 @@ def test_the_real_downloads_build_with_no_edit(samples, init):
 
 def test_inspect_shows_variables_units_grid_times_and_levels(data, capsys):
     field("o3", MONTHS, plev=[85000, 50000]).assign_attrs(units="mol/mol").to_netcdf(data / "a.nc")
-    show_description(data / "a.nc")
+    show_description(str(data / "a.nc"), {})
     shown = " ".join(capsys.readouterr().out.split())
     for words in (
         "latitudes 8 from -35 to 35, every 10",
@@ -196,7 +196,7 @@ def test_inspect_shows_variables_units_grid_times_and_levels(data, capsys):
 
 def test_inspect_shows_a_track_as_points(data, capsys):
     (data / "a.csv").write_text("time,lat,lon,t (K),ship\n2001-01-01 06:00,1.2,3.4,5,A\n2001-01-03 07:30,2.3,4.5,6,B\n")
-    show_description(data / "a.csv")
+    show_description(str(data / "a.csv"), {})
     shown = " ".join(capsys.readouterr().out.split())
     for words in (
         "`points: true` points 2",
