@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint envs/constraints.txt
-# Every module in benchmarks/ that is a program. `downloads` needs cdo, and `archive_downloads` zip and unzip.
+# Every module in benchmarks/ that is a program. `downloads` and `peers` need cdo, and `archive_downloads` zip and unzip.
 BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__' benchmarks/*.py)))
 
 .PHONY: demo test test-cluster test-lowest test-detectron2 lint bench reference
@@ -52,7 +52,7 @@ $(VENV)/.core: pyproject.toml envs/constraints.txt
 # pip compiles on one core, and takes minutes over TensorFlow and PyTorch.
 # A few of their files are for a newer Python, and are never imported, so compileall's verdict is not looked at.
 $(VENV)/.dev: $(VENV)/.core envs/dev.txt
-	$(INSTALL) --no-compile --editable '.[grib,simulations,slurm,zarr]' --requirement envs/dev.txt
+	$(INSTALL) --no-compile --editable '.[geotiff,grib,remote,simulations,slurm,zarr]' --requirement envs/dev.txt
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(VENV)/iopath-0.1.9 iopath==0.1.9
 	$(BIN)/python -W ignore -c "import compileall, re; compileall.compile_dir('$(VENV)/lib', rx=re.compile('/tests?/'), quiet=2, workers=0)"
 	touch $@

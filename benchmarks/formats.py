@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import rasterio
@@ -39,7 +40,7 @@ GRID = {
     "kind": "grid",
     "target": "t",
     "window": 2,
-    "patch": 8,
+    "patch": 32,
     "coordinate_channels": "none",
     "splits": {"train": [2000, 2099]},
 }
@@ -140,41 +141,61 @@ def gridded(pattern: str, source: dict[str, Any], **settings: Any) -> dict[str, 
 
 CASES = {
     "daily NetCDF": Case(
-        lambda folder, number, seed: downloads.write_day(folder / f"{number}.nc", seed, 2, number), 5000, "*.nc", "netcdf",
+        lambda folder, number, seed: downloads.write_day(folder / f"{number}.nc", seed, 2, number),
+        5000,
+        "*.nc",
+        "netcdf",
         gridded("*.nc", {"variables": {"t": "sst"}}, time_step="day"),
     ),
     "hourly NetCDF": Case(write_hourly, 20, "*.nc", "netcdf", gridded("*.nc", {"aggregate": "mean"}, time_step="day")),
     "NetCDF, bilinear to a finer grid": Case(
-        lambda folder, number, seed: products.globe(month(number, "D"), 2, seed).to_netcdf(folder / f"{number}.nc"), 40, "*.nc", "netcdf",
+        lambda folder, number, seed: products.globe(month(number, "D"), 2, seed).to_netcdf(folder / f"{number}.nc"),
+        40,
+        "*.nc",
+        "netcdf",
         gridded("*.nc", {}, time_step="day", grid={"resolution": 0.5}),
     ),
     "Zarr": Case(write_zarr, 20, "*.zarr", "zarr", gridded("*.zarr", {}, time_step="6h")),
     "GRIB": Case(
-        lambda folder, number, seed: products.write_grib(folder / f"{number}.grib", pd.date_range("2000-01-01", periods=8 * number + 8, freq="6h")[-8:], seed), 20, "*.grib", "grib",
-        gridded("*.grib", {"select": {"isobaricInhPa": products.LEVELS}}, time_step="6h", target="t_850", patch="whole", lead=1),
+        lambda folder, number, seed: products.write_grib(
+            folder / f"{number}.grib", pd.date_range("2000-01-01", periods=8 * number + 8, freq="6h")[-8:], seed
+        ),
+        20,
+        "*.grib",
+        "grib",
+        gridded(
+            "*.grib",
+            {"select": {"isobaricInhPa": products.LEVELS}},
+            time_step="6h",
+            target="t_850",
+            patch="whole",
+            lead=1,
+        ),
     ),
-    "GeoTIFF": Case(write_geotiff, 120, "*.tif", "geotiff", gridded("{year}{month}.tif", {}, patch=64)),
+    "GeoTIFF": Case(write_geotiff, 300, "*.tif", "geotiff", gridded("{year}{month}.tif", {}, patch=64)),
     **{
-        name: Case(partial(write_table, suffix), 10, f"*.{suffix}", "table", gridded(f"*.{suffix}", {}))
+        name: Case(partial(write_table, suffix), 30, f"*.{suffix}", "table", gridded(f"*.{suffix}", {}))
         for name, suffix in {"CSV": "csv", "Parquet": "parquet", "feather": "feather"}.items()
     },
     "VTU": Case(write_vtu, 60, "*/*.vtu", "vtk", {"kind": "mesh", "source": "in/*/case.pvd", "dimensions": 2}, "in"),
     "OpenFOAM": Case(write_openfoam, 40, "*/case.foam", "vtk", {"kind": "mesh", "source": "in/*"}, "in"),
-    "MeshGraphNets TFRecords": Case(write_trajectories, 20, "*.tfrecord", "tfrecord", {"kind": "mesh", "source": "in"}, "in"),
+    "MeshGraphNets TFRecords": Case(
+        write_trajectories, 20, "*.tfrecord", "tfrecord", {"kind": "mesh", "source": "in"}, "in"
+    ),
     "TFRecords": Case(write_examples, 20, "*.tfrecord", "tfrecord", {"kind": "records", "source": "in/*.tfrecord"}),
     "a folder": Case(write_pictures, 40, "*/*/*.jpg", "plain", {"kind": "archive", "source": "in"}, "in"),
     "zips": Case(write_zip, 40, "*.zip", "zipped", {"kind": "archive", "source": "in/*.zip"}),
-}  # fmt: skip
+}
 
 
 def loader_of(result: Path, kind: str) -> DataLoader:
     if kind == "grid":
-        return DataLoader(grid.PatchDataset(result, "train"), 16, shuffle=True)
+        return DataLoader(grid.PatchDataset(result, "train"), 16)
     if kind == "archive":
-        return DataLoader(archive.PackedFolder(result / "a.ffr"), 64, shuffle=True, collate_fn=list)
+        return DataLoader(archive.PackedFolder(result / "a.ffr"), 64, collate_fn=list)
     if kind == "mesh":
-        return DataLoader(mesh.FrameDataset(result, "train"), 8, shuffle=True, collate_fn=mesh.collate)
-    return DataLoader(records.RecordDataset(result, "train"), 64, shuffle=True, collate_fn=records.collate)
+        return DataLoader(mesh.FrameDataset(result, "train"), 8, collate_fn=mesh.collate)
+    return DataLoader(records.RecordDataset(result, "train"), 64, collate_fn=records.collate)
 
 
 def batches_over_copies(loader: DataLoader) -> float:
@@ -182,7 +203,12 @@ def batches_over_copies(loader: DataLoader) -> float:
     count = min(20, len(loader))
     held = [loader.dataset[number] for number in range(min(len(loader.dataset), count * loader.batch_size))]
     copying = loader.collate_fn if loader.collate_fn is not list else lambda samples: list(map(bytearray, samples))
-    loaders = {"ours": loader, "limit": DataLoader(held, loader.batch_size, collate_fn=copying)}
+    # Shuffling all of millions of patches would take PyTorch longer than reading these few.
+    order = np.random.default_rng(0).integers(len(loader.dataset), size=len(held)).tolist()
+    loaders = {
+        "ours": DataLoader(loader.dataset, loader.batch_size, sampler=order, collate_fn=loader.collate_fn),
+        "limit": DataLoader(held, loader.batch_size, collate_fn=copying),
+    }
     runs = medians(
         {name: partial(timed, lambda own=own: sum(1 for _ in islice(own, count))) for name, own in loaders.items()}
     )

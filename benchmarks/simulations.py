@@ -38,7 +38,10 @@ for file in glob.glob(sys.argv[1] + "/*/*.vtu"):
 
 
 def write_runs(folder: Path, numbers: range, frames: int, seed: int = 0) -> None:
-    """Write runs of the size of `cylinder_flow`. Their first frames differ, and the rest are links, which saves minutes."""
+    """Write runs of the size of `cylinder_flow`.
+
+    Their first frames differ, and the rest are links, which saves minutes.
+    """
     template, points = folder.parent / "template", np.random.default_rng(0).random((NODES, 3)) * [1, 1, 0]
     mesh = pyvista.PolyData(points).delaunay_2d().cast_to_unstructured_grid()
 

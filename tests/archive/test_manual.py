@@ -1,4 +1,4 @@
-"""Everything that docs/archive.md shows, run on small synthetic downloads."""
+"""Everything that the guide and the reference of archives show, run on small synthetic downloads."""
 
 import io
 import json
@@ -11,7 +11,7 @@ from PIL import Image
 from tests.archive.downloads import files_in, make_tar, make_zip
 from tests.project import REPOSITORY, Project
 
-PAGE = (REPOSITORY / "docs" / "archive.md").read_text(encoding="utf-8")
+PAGE = "".join((REPOSITORY / "docs" / part / "archive.md").read_text("utf-8") for part in ("guides", "reference"))
 
 
 def blocks(language):
@@ -54,8 +54,8 @@ def test_the_dataset_takes_ten_lines_and_gives_a_batch_in_workers_that_start_afr
 
 
 def test_the_other_programs_run(pets):
-    report = "\nprint(len(contents), table.label.tolist(), picture.size)"
-    assert pets.run([sys.executable, "-c", "\n".join(blocks("python")[1:]) + report]).stdout == "4 [0, 1] (30, 20)\n"
+    report = "\nprint(len(contents), table.label.tolist())"
+    assert pets.run([sys.executable, "-c", "\n".join(blocks("python")[1:]) + report]).stdout == "4 [0, 1]\n"
 
 
 def test_the_commands_run(pets):

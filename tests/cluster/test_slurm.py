@@ -78,7 +78,7 @@ def test_jobs_get_what_their_rules_and_the_profile_ask_for_and_only_what_changed
         return job["NumCPUs"], job["MinMemoryNode"], job["TimeLimit"]
 
     assert given_to("mesh_convert") == ("5", "1234M", "01:17:00")
-    assert given_to("archive_pack") == ("2", "1000M", "00:10:00")  # The least that docs/cluster.md states.
+    assert given_to("archive_pack") == ("2", "1000M", "00:10:00")  # The least that docs/reference/cluster.md states.
 
     lab.change("files", exclude=["*.json"])
     assert lab.rerun(*SLURM) == {"files/pack"}

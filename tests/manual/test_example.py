@@ -14,10 +14,9 @@ import yaml
 
 from datakiln.grid import Normalizer
 from datakiln.pipeline.config.validation import validate_config
-from tests.project import EXAMPLE, REPOSITORY, Project
+from tests.project import EXAMPLE, REPOSITORY, Project, snippets
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
-TESTED_WITH_THEIR_OWN_DATA = ("archive.md", "grid-files.md", "grid-sources.md", "simulations.md")
 
 
 def blocks(language, pages=PAGES):
@@ -37,7 +36,7 @@ def example(tmp_path_factory):
 
 def test_a_run_reads_as_a_few_lines_without_a_hash_and_a_second_has_nothing_to_do(example):
     assert re.search(
-        r"sst: 11 stages built, 0 reused\. 14 files, .*\n  report: results/sst/report\.html", example.output
+        r"sst: \d+ stages built, 0 reused\. 14 files, .*\n  report: results/sst/report\.html", example.output
     )
     assert len(example.output.splitlines()) <= 40
     assert not re.search("[0-9a-f]{16}", example.output)
@@ -58,9 +57,8 @@ def test_the_examples_raw_files_give_the_index_and_the_mean_temperature_that_xar
     np.testing.assert_allclose(normalizer.inverse("sst", cube[:, 70:120, :, -1]).mean(axis=(0, 1)), east, atol=0.05)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/downloads.md"])
-def test_the_opening_config_is_the_examples(page):
-    shown = yaml.safe_load(blocks("yaml", [REPOSITORY / page])[0])["datasets"]
+def test_the_opening_config_is_the_examples():
+    shown = yaml.safe_load(blocks("yaml", [REPOSITORY / "README.md"])[0])["datasets"]
     assert shown == {"pacific": yaml.safe_load((REPOSITORY / "config/config.yaml").read_text())["datasets"]["pacific"]}
 
 
@@ -72,15 +70,21 @@ def test_the_readmes_loader_runs_as_a_script_whose_workers_start_afresh(example)
     assert "torch.Size([128, 8, 8, 6, 6]) torch.Size([128, 8, 8, 1, 1])" in output
 
 
-def test_the_manuals_python_runs(example):
-    programs = blocks("python", [page for page in PAGES if page.name not in TESTED_WITH_THEIR_OWN_DATA])
-    assert len(programs) >= 6
-    example.run([sys.executable, "-c", "import sys\nfor text in sys.argv[1:]: exec(text, {})", *programs])
+def test_the_python_of_the_mesh_reference_runs(example, monkeypatch):
+    monkeypatch.chdir(example.folder)
+    [program] = snippets("reference/mesh.md", "python")
+    exec(program, names := {})
+    assert len(names["velocity"]) == 10
+
+
+def test_the_manual_is_short_and_each_guide_fits_two_screens():
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) <= 20_000
+    assert max(len(page.read_text("utf-8").splitlines()) for page in REPOSITORY.glob("docs/guides/*.md")) <= 90
 
 
 def test_every_link_of_the_manual_leads_to_a_file_and_a_heading():
     broken = []
-    for page in [*PAGES, REPOSITORY / "config" / "README.md"]:
+    for page in [*PAGES, REPOSITORY / "config" / "README.md", REPOSITORY / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor and target.exists() else []

@@ -111,18 +111,21 @@ def test_a_time_that_a_restart_listed_twice_on_a_moving_mesh_is_refused(project)
 
 def test_xdmf_as_petsc_writes_it_with_a_list_of_times_and_hyperslabs(project):
     def item(values):
-        return f'<DataItem Format="XML" Dimensions="{" ".join(map(str, np.shape(values)))}">{" ".join(map(str, np.ravel(values)))}</DataItem>'
+        shape, numbers = (" ".join(map(str, own)) for own in (np.shape(values), np.ravel(values)))
+        return f'<DataItem Format="XML" Dimensions="{shape}">{numbers}</DataItem>'
 
     values = np.arange(18.0).reshape(2, 9, 1)
     grids = "".join(
         '<Grid GridType="Uniform"><Topology TopologyType="Quadrilateral" NumberOfElements="4">'
         '<DataItem Reference="XML">/Xdmf/Domain/DataItem[@Name="cells"]</DataItem></Topology>'
         f'<Geometry GeometryType="XYZ">{item(POINTS)}</Geometry><Attribute Name="u" Center="Node">'
-        f'<DataItem ItemType="HyperSlab" Dimensions="1 9 1">{item([[step, 0, 0], [1, 1, 1], [1, 9, 1]])}{item(values)}</DataItem></Attribute></Grid>'
+        f'<DataItem ItemType="HyperSlab" Dimensions="1 9 1">{item([[step, 0, 0], [1, 1, 1], [1, 9, 1]])}'
+        f"{item(values)}</DataItem></Attribute></Grid>"
         for step in range(2)
     )
     cells = item(QUADS).replace("Format", 'Name="cells" NumberType="Int" Format')
-    series = f'<Grid GridType="Collection" CollectionType="Temporal"><Time TimeType="List">{item([0.5, 1])}</Time>{grids}</Grid>'
+    times = f'<Time TimeType="List">{item([0.5, 1])}</Time>'
+    series = f'<Grid GridType="Collection" CollectionType="Temporal">{times}{grids}</Grid>'
     (project.folder / "a.xmf").write_text(f"<Xdmf><Domain>{cells}{series}</Domain></Xdmf>")
     run = Trajectories(build(project, "a.xmf"), "train")[0]
     np.testing.assert_array_equal(run["u"], values)

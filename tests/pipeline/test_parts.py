@@ -52,7 +52,7 @@ def test_a_new_month_computes_its_own_parts_and_split_and_links_the_rest_as_the_
     assert {name for name in replaced if "_test_" not in name} == {"manifest.json"}
     ocean.assert_fresh()
 
-    [session] = snippets("reruns.md", "console")
+    [session] = snippets("guides/updating.md", "console")
     commands = re.findall(r"^\$ (.*)", session, re.MULTILINE)
     assert commands == ["datakiln status", "snakemake --cores 16", "datakiln clean"]
     shown = {without_figures(each) for each in session.splitlines() if not each.startswith("$")}

@@ -92,7 +92,7 @@ print(*sys.modules)
 
 def import_as_module(lab, statement, needed):
     """Write the manual's Snakefile, with one more statement in the module. Its own rule notes the size of a file."""
-    [parent] = snippets("cluster.md", "snakemake")
+    _, parent = snippets("guides/own-rules.md", "snakemake")
     parent = parent.replace('config["datakiln"]\n', f'config["datakiln"]\n    {statement}\n')
     parent = parent.replace("results/flow/train.h5", needed)
     parent = parent.replace("...", 'output: "size.txt"\n    shell: "wc -c < {input.data} > {output}"')
@@ -142,7 +142,7 @@ def test_the_manuals_additions_to_the_slurm_profile_reach_the_jobs(unbuilt_lab):
     lab = unbuilt_lab
     shutil.copytree(REPOSITORY / "profiles", lab.folder / "profiles")
     with (lab.folder / "profiles" / "slurm" / "config.yaml").open("a") as profile:
-        profile.writelines(snippets("cluster.md", "yaml"))
+        profile.writelines(snippets("guides/cluster.md", "yaml"))
     output = lab.snakemake("--profile", "profiles/slurm", "--dry-run").stdout
     jobs = dict(re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE))
     assert "threads: 16" in jobs["mesh_convert"]

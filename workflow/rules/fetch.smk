@@ -1,4 +1,4 @@
-checkpoint fetch:
+checkpoint datakiln_fetch:
     """Download and unpack a dataset's sources, after any rule of the user's that makes them. Then it can be planned."""
     input:
         wiring.sources_made_by_rules,
@@ -16,7 +16,7 @@ checkpoint fetch:
         "{params.command:q} --log={log:q}"
 
 
-rule unplanned:
+rule datakiln_unplanned:
     """Stands for the files of a dataset that cannot be planned yet, so that an old one is not taken for up to date."""
     input:
         wiring.refuse_unplanned,

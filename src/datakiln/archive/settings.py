@@ -24,7 +24,8 @@ class ArchiveSettings(DatasetSettings):
 
     unpack: tuple[str, ...] = Field(
         default=(),
-        description="Patterns of members that are zips or tars themselves. Each becomes a folder of its name, less the suffix.",
+        description="Patterns of members that are zips or tars themselves. Each becomes a folder of "
+        "its name, less the suffix.",
     )
 
     @field_validator("source", mode="before")

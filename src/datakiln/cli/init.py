@@ -43,7 +43,10 @@ NO_DATASETS = """\
 
 
 def make_working_folder(folder: Path, sources: Sequence[str], options: Mapping[str, Any], *, example: bool) -> None:
-    """Write a Snakefile, profiles and a config for `sources` into `folder`. None of it is written if a source is bad."""
+    """Write a Snakefile, profiles and a config for `sources` into `folder`.
+
+    None of it is written if a source is bad.
+    """
     taken = list(read_config_file(BUNDLE / DEFAULT_CONFIG)["datasets"]) if example else []
     arguments = Arguments(sources, folder / TopLevel.model_fields["output_dir"].default, options)
     entries, has_datasets = datasets_text(arguments, folder, taken, options), bool(sources or example)

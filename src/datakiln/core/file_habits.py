@@ -27,4 +27,4 @@ class FileHabits:
     """A file that ends in one of these names others, so its whole folder is fetched."""
     reads_remote_zarr: bool = False
     dates_needed: Callable[[Any, Any], Sequence[datetime]] = lambda dataset, source: ()
-    """Given the dataset's settings and those that hold a path, returns the times that its `{year}` and the like take."""
+    """Given the dataset's settings and those that hold a path, returns the times that its placeholders take."""

@@ -38,7 +38,7 @@ class Fingerprint:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The content of `manifest.json`. docs/reruns.md describes each key."""
+    """The content of `manifest.json`. docs/reference/store.md describes each key."""
 
     dataset: str
     kind: str

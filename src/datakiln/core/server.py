@@ -38,6 +38,15 @@ class Place(NamedTuple):
     """The names on the way to it. Over HTTP they are as a URL spells them."""
     query: str = ""
 
+    @property
+    def name(self) -> str:
+        """The last of those names, in lower case."""
+        return self.parts[-1].lower() if self.parts else ""
+
+    def child(self, name: str) -> "Place":
+        """Return the place of that name in this folder."""
+        return Place((*self.parts, name), self.query)
+
 
 class Status(NamedTuple):
     """What a server says of a file or a folder."""
@@ -90,15 +99,18 @@ class Server:
         if (info := self._asked(place, lambda: self._files.info(self._address(place)))) is None:
             return None
         if info.get("mimetype") == "text/html" and not is_page(place):
-            if urlsplit(info["url"]).path.rstrip("/") != urlsplit(self._address(place)).path or "." in "".join(
-                place.parts[-1:]
-            ) * (not info["url"].endswith("/")):
+            # A folder's index lies where it was asked for, and its name has no suffix or ends in a slash.
+            asked, answered = urlsplit(self._address(place)).path, urlsplit(info["url"]).path
+            if answered != f"{asked}/" and (answered != asked or "." in place.name):
                 raise self.login_page(place)
             return Status(is_folder=True)
         return _status_in(info)
 
     def children(self, place: Place) -> dict[str, Status | None]:
-        """Return the names in a folder, each with its status if a listing tells it. Over HTTP, they are a page's links."""
+        """Return the names in a folder, each with its status if a listing tells it.
+
+        Over HTTP, they are a page's links.
+        """
         folder = self._address(Place(place.parts)).rstrip("/") + "/"
         names = {}
         for info in self._asked(place, lambda: self._files.ls(folder, detail=True)) or ():
@@ -153,13 +165,13 @@ class Server:
         import fsspec
 
         try:
-            options = {"use_listings_cache": False}
+            options: dict[str, Any] = {"use_listings_cache": False}
             if self.is_http:
                 from aiohttp import ClientTimeout
 
                 # By default aiohttp ends any request after five minutes, and ignores proxies and ~/.netrc.
                 timeout = ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=SILENT_SECONDS)
-                options |= {"encoded": True, "client_kwargs": {"timeout": timeout, "trust_env": True}}  # type: ignore[dict-item]
+                options |= {"encoded": True, "client_kwargs": {"timeout": timeout, "trust_env": True}}
             return fsspec.core.url_to_fs(f"{self._root}/", **options | self._options)[0]
         except ImportError:
             raise DataError(
@@ -195,7 +207,8 @@ class Server:
             if code in (401, 403) or isinstance(cause, PermissionError) or "Credentials" in type(cause).__name__:
                 raise DataError(
                     f"{name}: access is refused ({self._said(cause)}).\nPut your credentials into the environment or "
-                    "~/.netrc. For a public bucket, set `storage_options: {anon: true}` for S3, or `{token: anon}` for Google's."
+                    "~/.netrc. For a public bucket, set `storage_options: {anon: true}` for S3, or `{token: "
+                    "anon}` for Google's."
                 ) from None
             raise ServerError(
                 f"{name}: the request failed ({self._said(cause)}).\nCheck the URL and the network, and run again. "
@@ -222,7 +235,7 @@ def retried(request: Callable[[], T]) -> T:
 
 def is_page(place: Place) -> bool:
     """Return whether a file is named as a web page is."""
-    return "".join(place.parts[-1:]).lower().endswith((".html", ".htm"))
+    return place.name.endswith((".html", ".htm"))
 
 
 def _status_in(info: Mapping[str, Any]) -> Status:

@@ -4,8 +4,8 @@ A block holds one channel for one period, on the dataset's grid, in physical uni
 `undated` for what is static or repeats every year. Its files are:
 
     <period>.json         a `BlockIndex` for each channel
-    <period>.<n>.block    the values of the source's n-th channel: (row, latitude, longitude), or (row, 1, 1) for a series
-    <period>.texts        for the columns of text that `keep` names, the text that each number in their blocks stands for
+    <period>.<n>.block    the source's n-th channel: (row, latitude, longitude), or (row, 1, 1) for a series
+    <period>.texts        for the columns of text that `keep` names, the text behind each number in their blocks
     <period>.counts       what the load noticed about the values, which only the `check` stage reads
 
 Points fill few cells, so their blocks hold just the observed ones, by their ascending positions in that same array.

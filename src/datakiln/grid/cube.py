@@ -4,7 +4,7 @@ cube.npy         the normalized values: float32, in the order `CELLS_FIRST` or `
 coverage.bits    one bit for each cell and step, so that an index need not read the cube: a layer for each target
                  says where it has a label, and a last layer says where anything was observed
 filled.npy       with `fill`, which values were filled: as the cube, but of booleans, and of those channels alone
-kept.npz         with `keep`: the `columns`, and for the n-th its `values_<n>` and their `places_<n>` in (time, row, column)
+kept.npz         with `keep`: the `columns`, and each one's `values_<n>` and `places_<n>` in (time, row, column)
 empty.json       the channels without any value, for the `check` stage
 axes.npz         the cube's axes and channels, which the index completes as the split's meta
 """
@@ -180,7 +180,7 @@ class _TiledArray:
 
 
 def cells_in_order(file: BinaryIO, count: int) -> Iterator[NDArray[Any]]:
-    """Yield the values of an open cube as they lie on the disk, `count` cells and steps at a time, as (cell, channel)."""
+    """Yield an open cube's values as they lie on the disk, `count` cells and steps at a time, as (cell, channel)."""
     with file:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)

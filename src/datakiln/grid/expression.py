@@ -105,7 +105,7 @@ class Expression:
 
     @property
     def form(self) -> str:
-        """The expression with numbers in place of its variables' names, so that a renamed variable leaves it the same."""
+        """The expression with numbers in place of its variables' names, which renaming a variable leaves the same."""
         return ast.unparse(self._tree)
 
     def quantity_of(self, quantities: Mapping[str, Quantity]) -> Quantity:

@@ -253,7 +253,7 @@ class FieldReader(Protocol):
         """
 
     def axis_angles(self, field: Field) -> Floats:
-        """For a `vector` along its grid, return the angle from east to the grid's x axis: (rows, columns), radians, anticlockwise."""
+        """Return the angle from east to a curvilinear grid's x axis, as (rows, columns), in radians anticlockwise."""
 
     def take_outside_valid_range(self) -> Mapping[tuple[str, float, float], int]:
         """Return how many values the file's limits removed since the last call, by variable and physical limits."""

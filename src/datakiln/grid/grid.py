@@ -107,7 +107,10 @@ class GridAxis:
         return type(self)(centres, lower, upper, self.is_longitude), np.tile(np.arange(len(self)), len(turns))
 
     def cropped(self, ends: Sequence[float] | None = None) -> Self:
-        """Return the cells whose centres lie between the ends, and label longitudes so. None gives all, in one piece."""
+        """Return the cells whose centres lie between the ends, and label longitudes so.
+
+        None gives all, in one piece.
+        """
         low, high = ends or self.extent
         axis, positions = self.unrolled((low + high) / 2)
         inside = np.flatnonzero((axis.centres >= low - SNAP) & (axis.centres <= high + SNAP))
@@ -232,7 +235,10 @@ class Grid:
 
     @cached_property
     def cell_side(self) -> float:
-        """The usual length of a cell, in degrees of a great circle. Only a projection's is the same in all directions."""
+        """The usual length of a cell, in degrees of a great circle.
+
+        Only a projection's is the same in all directions.
+        """
         if not self.projection:
             return self.latitude.spacing
         y, x = (edges[len(edges) // 2 :][:2] for edges in self.projection.edges)
@@ -320,7 +326,10 @@ class Grid:
         return np.where((rows >= 0) & (columns >= 0), rows * self.shape[1] + columns, -1)
 
     def cropped(self, latitude: Sequence[float] | None = None, longitude: Sequence[float] | None = None) -> Self:
-        """Return the cells whose centres lie in those ranges. None keeps a whole axis, in one piece, as a projection does."""
+        """Return the cells whose centres lie in those ranges.
+
+        None keeps a whole axis, in one piece, as a projection does.
+        """
         if self.projection:
             return self
         return type(self)(self.latitude.cropped(latitude), self.longitude.cropped(longitude))
@@ -381,7 +390,10 @@ class Points:
 
 
 def unit_vectors(latitude: Floats, longitude: Floats) -> Floats:
-    """Return where places lie on the unit sphere, along a new last dimension. There, neither seam nor pole is special."""
+    """Return where places lie on the unit sphere, along a new last dimension.
+
+    There, neither seam nor pole is special.
+    """
     north, east = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
 

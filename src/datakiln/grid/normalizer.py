@@ -189,7 +189,7 @@ class NormalizerMaps:
     land: NDArray[np.bool_] | None = None
     """With `mask`, the cells in which that channel has no value in `train`: (latitude, longitude)."""
     climatologies: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    """For each of `Fit.with_climatology`, the `train` means in the source's units: (month, step of the day, latitude, longitude)."""
+    """By channel, the `train` means in the source's units: (month, step of the day, latitude, longitude)."""
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {_CLIMATOLOGY + name: means for name, means in self.climatologies.items()}

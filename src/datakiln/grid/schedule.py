@@ -13,7 +13,7 @@ from datakiln.grid.format import MAX_STEPS, Aggregation
 from datakiln.grid.timeline import DAY, Integers, Timeline
 
 BOUND_TOLERANCE = 0.01
-"""A bound within this share of a record's or a step's length from the step's edge, such as 23:59:59, is on that edge."""
+"""A bound so near a step's edge, as a share of the record's or step's length, is on it. 23:59:59 is one."""
 
 ROW = np.dtype(
     [
@@ -150,7 +150,7 @@ class Schedule:
         return placed
 
     def _overlaps(self) -> tuple[Integers, NDArray[np.intp], Integers, Integers]:
-        """Return each pair of a step and a record that overlap, and where the overlap starts and ends, in that order."""
+        """Return each pair of a step and a record that overlap, and then where the overlap starts and ends."""
         timeline = self.timeline
         start, end = _snapped(self.rows["start"], self.rows["end"], timeline).T
         first = timeline.steps_at(start)

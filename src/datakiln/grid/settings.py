@@ -219,7 +219,8 @@ class GridSettings(DatasetSettings):
 
     allow: Allowed[GridRisk] = Field(
         default=(),
-        description="What is meant, although it is [refused by default](../docs/reference/checks.md): `overlapping_splits`, "
+        description="What is meant, although it is [refused by default](../docs/reference/checks.md): "
+        "`overlapping_splits`, "
         "`target_in_input`, `future_in_input`, `absent_channels`, `repeated_values` or `mixed_units`.",
     )
 

@@ -128,7 +128,8 @@ class GridChoice(Settings):
     )
     x: tuple[FiniteFloat, FiniteFloat] | None = Field(
         default=None,
-        description="`[least, greatest]` in the projection's unit. With `crs` these are the outer edges. With `like` they keep the cells whose centres lie between them.",
+        description="`[least, greatest]` in the projection's unit. With `crs` these are the outer edges. With "
+        "`like` they keep the cells whose centres lie between them.",
     )
     y: tuple[FiniteFloat, FiniteFloat] | None = Field(default=None, description="Likewise.")
 

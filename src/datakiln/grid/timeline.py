@@ -138,7 +138,10 @@ class Timeline:
         return self.texts([step])[0]
 
     def _second_of(self, date: Day) -> int:
-        """Return the second at which a day begins. A day past the end of its month stands for the next month's first."""
+        """Return the second at which a day begins.
+
+        A day past the end of its month stands for the next month's first.
+        """
         year, month, day = min(max(date, (0, 1, 1)), (LAST_YEAR, 12, 32))
         days_in_month = int(self.days_in(np.array(year), np.array(month)))
         return int(seconds_of(self.calendar, year, month, 1)) + DAY * min(day - 1, days_in_month)

@@ -14,7 +14,7 @@ class CellType(NamedTuple):
     edges: tuple[tuple[int, ...], ...]
     """The pairs of corners that an edge joins."""
     facets: tuple[tuple[int, ...], ...]
-    """What it can share with a neighbour: a volume's faces, each as a ring of corners; a face's edges; a line's ends."""
+    """What it can share with a neighbour: a volume's faces, as rings of corners; a face's edges; a line's ends."""
 
 
 def _ring(*corners: int) -> tuple[tuple[int, ...], ...]:

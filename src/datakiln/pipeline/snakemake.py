@@ -58,7 +58,7 @@ class SnakemakeRun:
         return sum(rule.is_producer(file) for rule in self._get("rules"))
 
     def await_checkpoint(self, output: Path, dataset: str) -> None:
-        """In an input function, have Snakemake run the dataset's checkpoint that writes `output`, and then ask again."""
+        """In an input function, have Snakemake run the dataset's checkpoint that writes `output`, and ask again."""
         [rule] = (rule for rule in self._get("rules") if rule.is_checkpoint and rule.is_producer(str(output)))
         sys.modules["snakemake.checkpoints"].Checkpoint(rule, self._get("globals")["checkpoints"]).get(dataset=dataset)
 

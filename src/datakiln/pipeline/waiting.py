@@ -1,6 +1,6 @@
 """The datasets of a run that can be planned only once their sources are downloaded, unpacked, or made by a user's rule.
 
-For each, the checkpoint `fetch` runs first. A dataset that borrows a file from one of them waits too.
+For each, the checkpoint `datakiln_fetch` runs first. A dataset that borrows a file from one of them waits too.
 """
 
 import os

@@ -113,16 +113,16 @@ class Wiring:
         return [self._path(plan.store.receipt_file(plan.receipt_key))]
 
     def fetched_pattern(self) -> str:
-        """Return the pattern of the output of the checkpoint `fetch`."""
+        """Return the pattern of the output of the checkpoint `datakiln_fetch`."""
         return self._path(self._store("{dataset}").fetched_file)
 
     def sources_made_by_rules(self, wildcards: Wildcards) -> list[str]:
-        """Return the input of the checkpoint `fetch`."""
+        """Return the input of the checkpoint `datakiln_fetch`."""
         return list(map(self._verbatim, self._waiting.made_by_rules[wildcards.dataset]))
 
     @exit_on_error()
     def fetch_command(self, wildcards: Wildcards, output: object) -> list[str]:
-        """Return the command of the checkpoint `fetch`."""
+        """Return the command of the checkpoint `datakiln_fetch`."""
         fetches = self._waiting.sources[wildcards.dataset].fetches if self._snakemake.runs_jobs else None
         return self._with_flags(fetch_command(self._store(wildcards.dataset), fetches))
 

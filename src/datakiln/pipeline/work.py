@@ -56,7 +56,7 @@ class RunWork:
         """Get ready for a dataset's checkpoint, whose `work` is a phrase such as "download 2 files"."""
         if self._snakemake.runs_jobs and (display := self._shown()):
             self._fetch_errors.append(store.fetched_file.with_suffix(".error"))
-            display.expect_job(store.dataset, "fetch", work)
+            display.expect_job(store.dataset, "datakiln_fetch", work)
 
     def summary(self) -> str:
         """Return the lines that end the run, once no job is left."""

@@ -43,7 +43,7 @@ class Feature:
     row_shape: tuple[int, ...]
     """The shape of one row of that dataset."""
     offsets: dict[Level, str]
-    """For each level whose counts vary, from the outermost, the dataset that says where each item begins in the next."""
+    """For each level whose counts vary, from the outermost, the dataset of where each item begins in the next."""
     shape: tuple[int, ...] | None
     """What the values of a record or a step are reshaped to, if the config says so."""
     is_image: bool

@@ -57,7 +57,8 @@ class RecordSettings(DatasetSettings):
         Annotated[dict[str, FeatureSettings], Field(min_length=1)] | None, BeforeValidator(_as_mapping)
     ] = Field(
         default=None,
-        description="A list of names, or `{name: settings}` with [settings of its own](#a-feature-of-records). By default, "
+        description="A list of names, or `{name: settings}` with [settings of its "
+        "own](#a-feature-of-records). By default, "
         "all. The shapes and images of a `features.json` beside the files are the defaults.",
     )
     limit: PositiveInt | None = Field(default=None, description="Keep only so many records of each split: the first.")

@@ -61,7 +61,8 @@ def merge_sources(
 ) -> list[Member]:
     """Return the members that `patterns` select, in the order that ffrecord packs a folder, with links followed.
 
-    If the files take more than `free_bytes`, raises `OSError` as soon as that is known. `unpack` needs the folder `scratch`.
+    If the files take more than `free_bytes`, raises `OSError` as soon as that is known.
+    `unpack` needs the folder `scratch`.
     """
     tree = _MergedTree(patterns, _SpaceBudget(free_bytes))
     for source in sources:

@@ -1,4 +1,7 @@
-"""A grid of which only the centres are known, such as a reduced Gaussian one. A cell is what lies nearest to its centre."""
+"""A grid of which only the centres are known, such as a reduced Gaussian one.
+
+A cell is what lies nearest to its centre.
+"""
 
 import numpy as np
 from scipy.spatial import KDTree

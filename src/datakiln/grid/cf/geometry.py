@@ -252,7 +252,10 @@ def _edges(role: str, centres: Floats, bounds: Floats) -> Floats | None:
 
 
 def curvilinear_grid(latitude: Floats, longitude: Floats, names: tuple[str, str], crs: str | None = None) -> Grid:
-    """Return the grid of (rows, columns) centres, along the axes of a projection if they lie so. One row is unstructured."""
+    """Return the grid of (rows, columns) centres, along the axes of a projection if they lie so.
+
+    One row is unstructured.
+    """
     digest = xxhash.xxh3_128_hexdigest(
         np.stack([latitude, longitude]).astype(np.float32).tobytes() + (crs or "").encode()
     )

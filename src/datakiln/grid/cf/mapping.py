@@ -77,7 +77,10 @@ def _metres_in(units: str, mapping: dict[str, Any]) -> float | None:
 
 
 def _axis(roles: Roles, dimensions: set[str], letter: str, *, is_rotated: bool) -> NamedArray | None:
-    """Return the array that holds a projection's `y` or `x`. Under a moved pole, none holds true degrees, whatever its name."""
+    """Return the array that holds a projection's `y` or `x`.
+
+    Under a moved pole, none holds true degrees, whatever its name.
+    """
     role = "latitude" if letter == "y" else "longitude"
 
     def merit(array: NamedArray) -> tuple[bool, ...]:

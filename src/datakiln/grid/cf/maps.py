@@ -161,7 +161,7 @@ class MapReader:
         return slab
 
     def _needed_tiles(self, grid: object, target: Grid) -> list[Tile] | None:
-        """Return the parts of a stored map that lie in or near the target, unless the others cannot be marked missing."""
+        """Return the parts of a stored map that lie near the target, unless the others cannot be marked missing."""
         order = self._layout.order
         if (
             not isinstance(grid, Grid)

@@ -40,7 +40,10 @@ class PlaceCoordinates:
     are_separate_axes: bool
     """Whether each runs along a dimension of its own, or is a single value."""
     crs: str | None = None
-    """The projection that the grid is said to be on. With separate axes, the two arrays are its y and x, and no degrees."""
+    """The projection that the grid is said to be on.
+
+    With separate axes, the two arrays are its y and x, and no degrees.
+    """
     scale: float = 1
     """What brings those to the projection's unit."""
 
@@ -152,7 +155,7 @@ def grid_of(roles: Roles, places: PlaceCoordinates) -> tuple[Grid, geometry.MapO
 
 
 def _agree(file: ArrayCollection, on_axes: PlaceCoordinates, listed: PlaceCoordinates) -> bool:
-    """Return whether a projection puts the corner cells where their own latitudes and longitudes do, within a tenth of a cell."""
+    """Return whether a projection puts the corner cells within a tenth of a cell of their stated places."""
     projection = on_axes.projection(file)
     if (
         projection is None

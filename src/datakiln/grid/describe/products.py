@@ -1,4 +1,4 @@
-"""The files that the arguments of `init` or `inspect` name, sorted into products: the files that one source would name."""
+"""The files that `init` or `inspect` is given, sorted into products: the files that one source would name."""
 
 import glob
 import os

@@ -212,7 +212,10 @@ def _mask(sources: Iterable[ProposedSource], labels: ProposedSource, target: Sou
 def _usable_steps(
     sources: Sequence[ProposedSource], labels: ProposedSource, target: SourceChannel, timeline: Timeline
 ) -> tuple[set[int], set[int]]:
-    """Return the steps that all sources but points have, and those of them that have labels. Say what that leaves out."""
+    """Return the steps that all sources but points have, and those of them that have labels.
+
+    Say what that leaves out.
+    """
     dated = {source: steps for source in sources if (steps := source.steps(timeline)) is not None}
     of_points = set[int]().union(*(steps for source, steps in dated.items() if source.product.is_points))
     needed = [steps for source, steps in dated.items() if not source.product.is_points]
@@ -228,7 +231,8 @@ def _usable_steps(
             unused := sorted(step for step in steps if not min(labelled) <= step <= max(labelled))
         ):
             warn(
-                f"{source.product}: the splits leave out {steps_text(timeline, np.array(unused))}, which lack labels or other sources."
+                f"{source.product}: the splits leave out {steps_text(timeline, np.array(unused))}, which lack "
+                "labels or other sources."
             )
     return complete, labelled
 
@@ -324,7 +328,8 @@ def _why_left_out(product: Product) -> str:
         )
     return (
         f"{product} has no dates, and no dated source has data in its region.\n"
-        f"If it is {'static' if product.role == 'static' else 'a climatology'}, {beside}. If it has dates, name them `time`."
+        f"If it is {'static' if product.role == 'static' else 'a climatology'}, {beside}. If it "
+        "has dates, name them `time`."
     )
 
 

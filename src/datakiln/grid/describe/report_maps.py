@@ -47,8 +47,8 @@ class SplitMaps:
         pictures = [self._over_time(name) if name in series else self._channel(name) for name in names]
         left_out = len(self._fit.measured) - len(names)
         note = (
-            f"From {self._period}. Grey has no value. Colours span the percentiles {PERCENT_OFF_SCALE} to {100 - PERCENT_OFF_SCALE}."
-            + f" The first {left_out} are not drawn." * bool(left_out)
+            f"From {self._period}. Grey has no value. Colours span the percentiles {PERCENT_OFF_SCALE} to "
+            f"{100 - PERCENT_OFF_SCALE}." + f" The first {left_out} are not drawn." * bool(left_out)
         )
         return Gallery("The channels", pictures, "full" if self._is_wide else "half", note)
 

@@ -39,7 +39,8 @@ def open_arrays(path: Path) -> Iterator[ArrayCollection]:
         with decoding("Zarr", *_ERRORS):
             if not is_remote and isinstance(zarr.open(store, path=folder, mode="r"), zarr.Array):
                 raise DataError("it is a single Zarr array, without coordinates.\nName the store that holds it.")
-            # Consolidated metadata is only a copy, and is stale after many ways of appending. A server may not list, though.
+            # Consolidated metadata is only a copy, and is stale after many ways of appending. A server may
+            # not list, though.
             root = zarr.open_group(store, path=folder, mode="r", use_consolidated=None if is_remote else False)
             arrays: dict[str, NamedArray] = {}
             _add_group(root, "", arrays, {})

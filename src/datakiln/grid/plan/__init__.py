@@ -3,6 +3,6 @@
 from datakiln.grid.format import FORMAT_VERSION
 from datakiln.grid.plan.dataset import plan
 from datakiln.grid.plan.habits import FILES
-from datakiln.grid.settings import GridSettings as SETTINGS  # noqa: N814
+from datakiln.grid.settings import GridSettings as SETTINGS
 
 __all__ = ["FILES", "FORMAT_VERSION", "SETTINGS", "plan"]

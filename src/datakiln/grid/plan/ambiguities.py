@@ -39,7 +39,8 @@ def with_overlaps_ranked(catalog: Catalog, variable: SourceVariable, records: Re
             raise UnsettledError(
                 f"the records of `{variable.name}` are one {period} apart, but {records.text(catalog, second - 1)} and "
                 f"{records.text(catalog, second)} lie in one {period}.\nIf the files overlap, "
-                f"{catalog.settings.advice('overlap: last')} (or `first`). If both are to count, write `overlap: both`.",
+                f"{catalog.settings.advice('overlap: last')} (or `first`). If both are to "
+                "count, write `overlap: both`.",
                 "overlap",
                 "last",
                 "`both` if the records of both files are to count",
@@ -90,7 +91,8 @@ def check_stamps(catalog: Catalog, in_files: Sequence[FieldInFile], records: Rec
     ):
         hours = -(-int((end - stamps).max()) // HOUR)
         raise UnsettledError(
-            f"every timestamp of {catalog} lies just before the start of a {own.unit}, as {example} does.\nIf these are "
+            f"every timestamp of {catalog} lies just before the start of a {own.unit}, as {example} does.\n"
+            "If these are "
             f"local midnights that lost their time zone, {catalog.settings.advice(f'shift: {hours}h')}. If they are "
             "right, write `shift: 0h`.",
             "shift",
@@ -111,7 +113,8 @@ def _check_equal_times(catalog: Catalog, variable: SourceVariable, records: Reco
         first, later = np.sort(rows["lead"][second - 1 : second + 1])
         raise UnsettledError(
             f"{other.source.path}: `{name}` is forecast for {when} by several runs, at `{dimension}` {first:g} and "
-            f"{later:g}.\n{catalog.advice(f'select: {{{dimension}: {first:g}}}')} A list there makes a channel for each.",
+            f"{later:g}.\n"
+            f"{catalog.advice(f'select: {{{dimension}: {first:g}}}')} A list there makes a channel for each.",
             "select",
             {dimension: int(first) if first == int(first) else float(first)},
             "another lead time, or a list",
@@ -131,7 +134,8 @@ def _check_equal_times(catalog: Catalog, variable: SourceVariable, records: Reco
             f"If it is a series that repeats a time, {advice('overlap: last')}."
         )
     raise UnsettledError(
-        f"{one.source.path} holds `{name}` twice for {when}.\n{catalog.advice('overlap: last')} It keeps the later record.",
+        f"{one.source.path} holds `{name}` twice for {when}.\n"
+        f"{catalog.advice('overlap: last')} It keeps the later record.",
         "overlap",
         "last",
         f"`first` if the earlier record is right for {when}",

@@ -32,7 +32,10 @@ CodeKey = Callable[[str, Sequence[str]], str]
 
 
 class UnsettledError(DataError):
-    """The files do not settle something. It carries the source's setting that most likely does, for `init` to propose."""
+    """The files do not settle something.
+
+    It carries the source's setting that most likely does, for `init` to propose.
+    """
 
     def __init__(self, message: str, key: str, value: object, alternative: str) -> None:
         super().__init__(message)
@@ -95,7 +98,7 @@ class Catalog:
         return [field for contents in self.files_by_contents for field in contents.fields]
 
     def named(self, name: str) -> list[tuple[Contents, int]]:
-        """Return where the variable of that name is, in whatever letter case: contents, and a position in its fields."""
+        """Return where the variable of that name is, in any letter case: contents, and a position in its fields."""
         found = {names: own for names in self._places if (own := find_name(name, names))}
         # Where some file has `sst (max)`, another file's `sst` is no spelling of that.
         closest = {names: own for names, own in found.items() if folded(own) == folded(name)} or found

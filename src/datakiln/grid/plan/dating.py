@@ -76,13 +76,14 @@ def _dated_by_name(catalog: Catalog, file: SourceFile, own: RecordTimes | None, 
     stated = Timeline("1h", calendar).dates_of(own.stamps[0] // HOUR) if own else {}
     as_named = stated if day_of_year is None or not own else {**stated, "day": stated["day_of_year"]}
     agrees = own is not None and all(as_named[part] == value for part, value in file.source.date.items())
-    if own and (own.runs is not None and catalog.settings.time != "climatology" or (names_are_coarse and agrees)):
+    if own and ((own.runs is not None and catalog.settings.time != "climatology") or (names_are_coarse and agrees)):
         return own
     for part in DATE_PARTS[: 1 if day_of_year is not None else DATE_PARTS.index(finest)]:
         if part not in date and not own:
             remedy = f" If it holds for every year: {catalog.settings.advice('time: climatology')}." * (part == "year")
             raise DataError(
-                f"neither the name of {file.source.path} nor the file gives its {part}.\nPut `{{{part}}}` in the path.{remedy}"
+                f"neither the name of {file.source.path} nor the file gives its {part}.\n"
+                f"Put `{{{part}}}` in the path.{remedy}"
             )
         date.setdefault(part, int(stated.get(part, 0)))
     stamp = _stamp_of(calendar, date, day_of_year)

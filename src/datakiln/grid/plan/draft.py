@@ -95,7 +95,8 @@ def _cube_channels(settings: GridSettings, channels: Channels) -> tuple[str, ...
     for name in asked:
         if (role := channels.coordinate(name)) and role not in coordinates:
             raise DataError(
-                f"`columns` names `{role}`, which a step of a {settings.time_step} lacks.\nRemove it, or set `time_step`."
+                f"`columns` names `{role}`, which a step of a {settings.time_step} lacks.\n"
+                "Remove it, or set `time_step`."
             )
         if role and settings.coordinate_channels == "none":
             raise DataError(f"`columns` names `{role}`, and `coordinate_channels` is `none`.\nRemove either.")

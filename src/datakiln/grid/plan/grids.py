@@ -28,8 +28,10 @@ def check_places(catalog: Catalog, variable: SourceVariable) -> None:
             )
         if catalog.settings.points and not isinstance(field.place, Points):
             raise DataError(
-                f"{catalog.path(file)} does not hold `{variable.name}` at scattered points.\nRemove `points`. If it has "
-                "latitudes and longitudes that were not found, name them with `coordinates: {latitude: ..., longitude: ...}`."
+                f"{catalog.path(file)} does not hold `{variable.name}` at scattered points.\n"
+                "Remove `points`. If it has "
+                "latitudes and longitudes that were not found, name them with `coordinates: "
+                "{latitude: ..., longitude: ...}`."
             )
 
 
@@ -62,8 +64,8 @@ def common_grid(catalog: Catalog, variables: Iterable[SourceVariable], *, as_fou
 
 def dataset_grid(choice: GridChoice | None, sources: Mapping[Catalog, Sequence[Grid]], saved: Grid | None) -> Grid:
     """Return the grid that `choice` describes, or else a saved normalizer's, or else the one that all sources share."""
-    if choice and choice.crs:
-        return _projected(choice)
+    if choice and choice.crs and choice.resolution and choice.y and choice.x:
+        return _projected(choice.crs, choice.resolution, choice.y, choice.x)
     if choice and choice.resolution:
         return _regular(choice.resolution, choice.latitude or (-90, 90), choice.longitude or (-180, 180))
     if choice:
@@ -129,10 +131,9 @@ def _regular(resolution: float, latitude: tuple[float, float], longitude: tuple[
     return Grid(GridAxis.between(rows, is_longitude=False), GridAxis.between(columns, is_longitude=True))
 
 
-def _projected(choice: GridChoice) -> Grid:
-    assert choice.crs and choice.resolution and choice.y and choice.x
+def _projected(name: str, resolution: float, y: Sequence[float], x: Sequence[float]) -> Grid:
     try:
-        crs = crs_text(choice.crs)
+        crs = crs_text(name)
     except ValueError as error:
         raise DataError(
             f"`grid.crs` is no projection that PROJ knows ({error!s:.120}).\nWrite it as in `EPSG:3413`."
@@ -141,7 +142,7 @@ def _projected(choice: GridChoice) -> Grid:
         raise DataError(
             "`grid.crs` is no projection.\nRemove it, and give `latitude` and `longitude` in place of `y` and `x`."
         )
-    edges = _edges(choice.resolution, {"y": sorted(choice.y), "x": sorted(choice.x)})
+    edges = _edges(resolution, {"y": sorted(y), "x": sorted(x)})
     projection = Projection.along(crs, *((own[1:] + own[:-1]) / 2 for own in edges))
     if not (grid := projection and grid_on(projection)):
         raise DataError(
@@ -159,7 +160,8 @@ def _edges(resolution: float, ranges: Mapping[str, Sequence[float]]) -> list[Flo
             nearest, cells = low + max(1, int(count)) * resolution, f"{resolution:g}" + " degrees" * (name not in "yx")
             raise DataError(
                 f"`grid`: cells of {cells} do not fill the {name}s from {low:.10g} to {high:.10g}.\n"
-                f"Choose a resolution that divides {high - low:.10g}, or give it `{name}: [{low:.10g}, {nearest:.10g}]`."
+                f"Choose a resolution that divides {high - low:.10g}, or give it `{name}: "
+                f"[{low:.10g}, {nearest:.10g}]`."
             )
         counts.append(round(count))
     with prefixed("`grid`"):
@@ -178,7 +180,8 @@ def _cropped(whole: Grid, choice: GridChoice) -> Grid:
     grid = whole.cropped(choice.latitude, choice.longitude)
     if whole.projection or not all(grid.shape):
         raise DataError(
-            f"no cell of `{choice.like}` lies in the region that `grid` gives: it has {whole}.\nCorrect the ranges of `grid`."
+            f"no cell of `{choice.like}` lies in the region that `grid` gives: it has {whole}.\n"
+            "Correct the ranges of `grid`."
         )
     longitude = grid.longitude
     has_a_gap = (longitude.lower[1:] - longitude.upper[:-1] > 2 * whole.longitude.spacing).any()

@@ -15,7 +15,7 @@ MOST_YEARS = 2000
 
 
 def dates_needed(settings: GridSettings, source: object) -> list[datetime]:
-    """Return the start of each day, or of each hour that has a file, of the splits and the steps that lead up to them."""
+    """Return the start of each day, or of each hour that has a file, in the splits and their lead-ins."""
     own = source if isinstance(source, SourceSettings) else settings.all_sources["source"]
     timeline, moments = Timeline(settings.time_step), set[int]()
     lags = [

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class LoadRequest:
     time_step: TimeStep
     grid: GridChoice | None = None
     saved_grid: Grid | None = None
-    conventions: Conventions = Conventions()
+    conventions: Conventions = field(default_factory=Conventions)
     used: tuple[str, ...] | None = None
     """The loaded channels that the settings name, if that is a whole list."""
     named: tuple[str, ...] = ()
@@ -246,6 +246,8 @@ def _warn_of_disjoint_periods(coverage: Mapping[str, Runs], timeline: Timeline) 
     for early, late in itertools.permutations(periods, 2):
         if periods[early].stop <= periods[late].start:
             warn(
-                f"`{early}` covers {periods[early]}, and `{late}` covers {periods[late]}, so no step has both. Add the files "
-                "that are absent, or set `time: climatology` or `time: static` on a source that holds for other years too."
+                f"`{early}` covers {periods[early]}, and `{late}` covers {periods[late]}, so no "
+                "step has both. Add the files "
+                "that are absent, or set `time: climatology` or `time: static` on a source that "
+                "holds for other years too."
             )

@@ -1,4 +1,7 @@
-"""Cutting a source's work into periods, and gathering those into jobs. Both follow the calendar, so new files move none."""
+"""Cutting a source's work into periods, and gathering those into jobs.
+
+Both follow the calendar, so new files move none.
+"""
 
 import math
 from collections import defaultdict

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.grid.field import RecordTimes
@@ -45,23 +46,7 @@ def dated_records(
     check_one_calendar(
         {own.calendar: str(catalog.path(found.file)) for found, own in zip(in_files, times, strict=True)}, step
     )
-    calendar, counts = times[0].calendar, [len(own.stamps) for own in times]
-    rows = rows_of(in_files, counts)
-    rows["stamp"] = np.concatenate([own.stamps for own in times])
-    bounds = np.concatenate(
-        [own.stamps.repeat(2).reshape(-1, 2) if own.bounds is None else own.bounds for own in times]
-    )
-    rows["start"], rows["end"] = np.sort(bounds).T
-    is_stated = np.repeat([own.bounds is not None for own in times], counts)
-    for column, values in (("run", [own.runs for own in times]), ("lead", [own.leads for own in times])):
-        if any(own is not None for own in values):
-            rows[column][np.repeat([own is not None for own in values], counts)] = np.concatenate(
-                [own for own in values if own is not None]
-            )
-    for other in {own.calendar for own in times} - {calendar}:
-        theirs = np.repeat([own.calendar == other for own in times], counts)
-        for column in _TIMES:
-            rows[column][theirs] = in_calendar(rows[column][theirs], other, calendar)
+    calendar, (rows, is_stated) = times[0].calendar, _pooled(in_files, times)
     if len(rows) and not catalog.settings.points:
         is_interval = rows["end"] > rows["start"]
         if variable.quantity != "total" and is_interval.any():
@@ -80,6 +65,28 @@ def dated_records(
     return Records(
         Timeline(step, calendar), rows, min((own.precision for own in times), key=PRECISIONS.index)
     ).in_order()
+
+
+def _pooled(in_files: Sequence[FieldInFile], times: Sequence[RecordTimes]) -> tuple[Rows, NDArray[np.bool_]]:
+    """Return a row for each record, in the first file's calendar, and whether its file states its bounds."""
+    calendar, counts = times[0].calendar, [len(own.stamps) for own in times]
+    rows = rows_of(in_files, counts)
+    rows["stamp"] = np.concatenate([own.stamps for own in times])
+    bounds = np.concatenate(
+        [own.stamps.repeat(2).reshape(-1, 2) if own.bounds is None else own.bounds for own in times]
+    )
+    rows["start"], rows["end"] = np.sort(bounds).T
+    is_stated = np.repeat([own.bounds is not None for own in times], counts)
+    for column, values in (("run", [own.runs for own in times]), ("lead", [own.leads for own in times])):
+        if any(own is not None for own in values):
+            rows[column][np.repeat([own is not None for own in values], counts)] = np.concatenate(
+                [own for own in values if own is not None]
+            )
+    for other in {own.calendar for own in times} - {calendar}:
+        theirs = np.repeat([own.calendar == other for own in times], counts)
+        for column in _TIMES:
+            rows[column][theirs] = in_calendar(rows[column][theirs], other, calendar)
+    return rows, is_stated
 
 
 def rows_of(in_files: Sequence[FieldInFile], counts: Sequence[int]) -> Rows:
@@ -132,7 +139,7 @@ def in_year_zero(catalog: Catalog, name: str, records: Records) -> Records:
 
 
 def as_one_year(catalog: Catalog, name: str, in_files: Sequence[FieldInFile]) -> Records:
-    """Take records without dates for the months or days of the year 0, in the order of their time axis or their file."""
+    """Take records without dates for the months or days of the year 0, in the order of their axis or their file."""
     counts = record_counts(in_files)
     cycle = [value for found in in_files for value in (found.times and found.times.cycle) or ()]
     if len(set(cycle)) != sum(counts):

@@ -27,13 +27,17 @@ def deciding(
     file = normalizer_file(settings.normalizer)
     if file in seen:
         raise DataError(
-            f"the `normalizer` settings go in a circle through {file}.\nLet one of these datasets fit its own `normalizer`."
+            f"the `normalizer` settings go in a circle through {file}.\n"
+            "Let one of these datasets fit its own `normalizer`."
         )
     publisher = dataset.publisher_of(file)
     # A dataset may name the file that it published itself, and then keeps that fit.
-    if isinstance(publisher, GridSettings) and not publisher.frozen:
-        if publisher.normalizer is None or normalizer_file(publisher.normalizer).resolve() != file.resolve():
-            return deciding(dataset, publisher, seen | {file})
+    if (
+        isinstance(publisher, GridSettings)
+        and not publisher.frozen
+        and (publisher.normalizer is None or normalizer_file(publisher.normalizer).resolve() != file.resolve())
+    ):
+        return deciding(dataset, publisher, seen | {file})
     if not file.exists():
         raise missing_source(f"the `normalizer` {file} does not exist. Build the dataset that it belongs to first.")
     fit = read_fit(file)

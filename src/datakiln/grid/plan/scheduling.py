@@ -173,7 +173,8 @@ def _check_uncrowded(catalog: Catalog, name: str, placed: Records) -> None:
     overlap = f" If the files overlap, {catalog.settings.advice('overlap: last')}." if is_overlap else ""
     raise UnsettledError(
         f"`{name}` has {np.count_nonzero(steps == steps[second]):,} records in the {timeline.unit} "
-        f"{timeline.text(steps[second])}, such as {placed.text(catalog, second - 1)} and {placed.text(catalog, second)}.\n"
+        f"{timeline.text(steps[second])}, such as {placed.text(catalog, second - 1)} and "
+        f"{placed.text(catalog, second)}.\n"
         f"{catalog.advice('aggregate: mean')} `sum`, `min`, `max` and `first` work too. "
         f"Or set a shorter `time_step`, such as `{finer}`.{overlap}",
         *(
@@ -213,7 +214,10 @@ def _aggregated(
 
 
 def _paired(catalog: Catalog, variables: Sequence[SourceVariable], records: dict[int, Records]) -> dict[int, Records]:
-    """Return the records with equal moments where they belong together. An instant goes with the interval of its stamp."""
+    """Return the records with equal moments where they belong together.
+
+    An instant goes with the interval of its stamp.
+    """
     if len({own.has_bounds for own in records.values()}) > 1:
         records = {number: own[np.arange(len(own.rows))] for number, own in records.items()}
         for rows in (own.rows for own in records.values()):
@@ -231,7 +235,8 @@ def _check_apart(catalog: Catalog, name: str, records: Records) -> None:
         first = int(overlaps.argmax())
         raise DataError(
             f"the intervals of `{name}` around {records.text(catalog, first)} and {records.text(catalog, first + 1)} "
-            "overlap, so their sum would count that time twice.\nLeave one out of the path, or choose a lead time with `select`."
+            "overlap, so their sum would count that time twice.\n"
+            "Leave one out of the path, or choose a lead time with `select`."
         )
 
 
@@ -336,8 +341,10 @@ def _only_file(catalog: Catalog, name: str, in_files: Sequence[FieldInFile]) -> 
     """Return the file that gives a variable without time."""
     if len(in_files) > 1 and catalog.settings.overlap not in ("first", "last"):
         raise DataError(
-            f"{catalog.path(in_files[0].file)} and {catalog.path(in_files[1].file)} both hold `{name}`, with no time to "
-            "tell them apart.\nIf their names give a date, put `{year}`, `{month}` or `{day}` in the path in its place. "
+            f"{catalog.path(in_files[0].file)} and {catalog.path(in_files[1].file)} both hold "
+            f"`{name}`, with no time to "
+            "tell them apart.\n"
+            "If their names give a date, put `{year}`, `{month}` or `{day}` in the path in its place. "
             f"If either file will do, {catalog.settings.advice('overlap: first')}."
         )
     return in_files[-1 if catalog.settings.overlap == "last" else 0].file

@@ -62,7 +62,8 @@ def chosen_channels(
     for catalog, channel in ((catalog, channel) for catalog, channels in offered.items() for channel in channels):
         if other := owners.get(folded(channel.name)):
             both = " and ".join(dict.fromkeys(f"`{owner.name}`" for owner in (other, catalog)))
-            renamed = f"variables: {{{channel.name}_2: {channel.expression.names[0] if channel.expression.is_variable else '...'}}}"
+            made_from = channel.expression.names[0] if channel.expression.is_variable else "..."
+            renamed = f"variables: {{{channel.name}_2: {made_from}}}"
             remedy = f"Rename one, as in `{renamed}`, or leave it out of `variables`."
             raise DataError(
                 f"two channels of {both} are called `{channel.name}`, in one letter case or another.\n"
@@ -99,8 +100,10 @@ class ChannelPlanner:
         with findings.collecting(), naming_source(self._catalog.name, settings):
             if offered.quantity in ("class", "angle") and settings.aggregate == "sum" and not offered.is_kept:
                 raise DataError(
-                    f"`{offered.name}` holds {'classes' if offered.quantity == 'class' else 'directions'}, which cannot "
-                    f"be added up.\nGive it a source with `aggregate: mean`, or set `quantities: {{{offered.name}: plain}}`."
+                    f"`{offered.name}` holds "
+                    f"{'classes' if offered.quantity == 'class' else 'directions'}, which cannot "
+                    "be added up.\n"
+                    f"Give it a source with `aggregate: mean`, or set `quantities: {{{offered.name}: plain}}`."
                 )
             if grid and method_between(grid, self._recipe):
                 variables = self._with_vectors_turned(variables)
@@ -120,7 +123,10 @@ class ChannelPlanner:
         return self._times[key]
 
     def _of_points(self, variables: Sequence[SourceVariable]) -> ChannelTimes:
-        """Return a schedule that says which steps each file has points in. Which point goes where is left to the loads."""
+        """Return a schedule that says which steps each file has points in.
+
+        Which point goes where is left to the loads.
+        """
         catalog, role = self._catalog, self._catalog.settings.time
         for variable in variables[1:]:
             if lacking := {found.file for found in variables[0].in_files} - {found.file for found in variable.in_files}:
@@ -161,7 +167,8 @@ class ChannelPlanner:
             if is_other_component and field.place == own.place and field.levels.keys() == own.levels.keys():
                 return replace(self._finder.variable(field.name, variable.choice), unit=variable.unit)
         raise DataError(
-            f"`{variable.name}` of {self._catalog} is one component of a vector, and turning it to the axes of the dataset's grid "
+            f"`{variable.name}` of {self._catalog} is one component of a vector, and turning it to the "
+            "axes of the dataset's grid "
             "needs the other component, on the same cells.\nAdd the files that hold that. To take the values as they "
             f"are, {self._catalog.settings.advice(f'quantities: {{{variable.name}: plain}}')}."
         )
@@ -209,7 +216,10 @@ class ChannelPlanner:
         )
 
     def _with_reach(self, channel: Channel, offered: SourceChannel, times: ChannelTimes) -> Channel:
-        """Add how the channel's records lie to the steps that they count in. A shift to later times is taken for a lag."""
+        """Add how the channel's records lie to the steps that they count in.
+
+        A shift to later times is taken for a lag.
+        """
         own, rows = times.schedule.timeline, times.schedule.rows
         rows = rows[rows["time"] > 0]
         steps, lag = Timeline(self._step, own.calendar), max(0, channel.shift)

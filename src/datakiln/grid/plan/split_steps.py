@@ -45,7 +45,8 @@ def split_steps(
         return SplitSteps(
             data.holding(range(seen[0], seen[-1] + 1)), own, int(min(max(own[0] - seen[0], history), len(seen)))
         )
-    # A split that ends long after the data is cut to it. One that ends within a forecast's reach asks for that forecast.
+    # A split that ends long after the data is cut to it. One that ends within a forecast's reach asks for
+    # that forecast.
     first, stop = data.steps_at(data.seconds_between(split.dates)).tolist()
     future = max(leads, default=0) if name != "train" else 0
     if stop <= data.stop + future or first >= data.stop:

@@ -42,14 +42,18 @@ def _with_bounds(catalog: Catalog, variable: SourceVariable, rows: Rows, has_bou
             f"from 00 UTC, as in ERA5-Land, write `{{running_total: daily}}` there, or `never` if it is never reset.",
             "quantities",
             {name: {"total": f"{max(60, np.median(np.diff(np.unique(stamps)))) / 3600 if np.ptp(stamps) else 1:g}h"}},
-            "`{running_total: daily}` if it adds up from 00 UTC, as in ERA5-Land, and `{total: 1h}` if each holds an hour, as in ERA5",
+            "`{running_total: daily}` if it adds up from 00 UTC, as in ERA5-Land, and `{total: 1h}` if each "
+            "holds an hour, as in ERA5",
         )
     rows["start"], rows["end"] = starts, stamps
     return rows
 
 
 def _differenced(rows: Rows, *, are_means: bool) -> Rows:
-    """Take from each record the one before it that has the same start. Of those that end together, keep the shortest."""
+    """Take from each record the one before it that has the same start.
+
+    Of those that end together, keep the shortest.
+    """
     rows = rows[np.lexsort((rows["record"], rows["file"], rows["end"], rows["start"], rows["run"]))]
     is_new_start = _changes(rows, "run", "start")
     interval = np.cumsum(is_new_start | _changes(rows, "end")) - 1

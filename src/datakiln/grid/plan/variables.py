@@ -245,7 +245,8 @@ class VariableFinder:
                 name, dimension
             ):
                 raise DataError(
-                    f"{catalog.path(catalog.files_by_contents[places[0][0]][0])}: `{name}` has {len(values):,} values of "
+                    f"{catalog.path(catalog.files_by_contents[places[0][0]][0])}: `{name}` has "
+                    f"{len(values):,} values of "
                     f"`{dimension}` ({levels_text(values)}), and a channel has one.\n"
                     f"{catalog.advice(f'select: {{{dimension}: {_spelled(values[0])}}}')} "
                     f"Or leave it out with `{'variables' if catalog.label else 'columns'}`."

@@ -94,7 +94,7 @@ class PatchCutter:
             raise IndexError(f"The patch at {start} reaches outside the cube, of shape {self.cube.shape}.")
 
     def cut(self, starts: Starts, mask: bool = False) -> tuple[NDArray[Any], ...]:
-        """Return the inputs with NaN as 0, the labels with NaN kept, with `mask` which inputs were observed, and any forcings."""
+        """Return the inputs with NaN as 0, the labels, with `mask` which inputs were observed, and any forcings."""
         shape, targets = self.shape, slice(-self.shape.targets, None)
         self._file.prefetch(starts, (shape.rows, shape.columns), self._runs_of_steps)
         inputs = self._new(len(starts), (shape.window, self.input_channels), np.float32)
@@ -127,7 +127,7 @@ class PatchCutter:
         return tuple(np.moveaxis(part, (1, 2), (-2, -1)) if shape.channels_first else part for part in parts)
 
     def _new(self, count: int, inner: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """Return an empty (sample, row, column, ...) array, which lies in memory in the order that it is handed out in."""
+        """Return an empty (sample, row, column, ...) array, which lies in memory in the order of the samples."""
         cells = (self.shape.rows, self.shape.columns)
         if self.shape.channels_first:
             return np.moveaxis(np.empty((count, *inner, *cells), dtype), (-2, -1), (1, 2))
@@ -156,7 +156,10 @@ class _Windows:
                 yield slice(first, first + max(1, rows // height)), slice(top, top + rows)
 
     def at(self, starts: Starts, rows: slice, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Return those rows of each block, as a (sample, row, column, step, channel) copy. One block goes into `out`."""
+        """Return those rows of each block, as a (sample, row, column, step, channel) copy.
+
+        One block goes into `out`.
+        """
         (height, width, length), last_inside = self._size, self._views.shape[1] - 1
         tops, columns, steps = starts.T
         inside = np.minimum(columns, last_inside) if self._wraps else columns

@@ -33,7 +33,10 @@ _BOUNDED = re.compile(
 
 
 def check_dataset(inputs: Mapping[str, Path], options: CheckOptions) -> None:
-    """Raise if a number of the dataset would be wrong. `inputs` are the folders of its loads, fit and cubes, by label."""
+    """Raise if a number of the dataset would be wrong.
+
+    `inputs` are the folders of its loads, fit and cubes, by label.
+    """
     findings, fit = Findings(options.allowed), read_stored_fit(inputs["fit"] / NORMALIZER_FILE)
     findings.problems += options.found_in_planning
     channels = Channels(options.channels, fit.derived, fit.time_step, options.coordinates)

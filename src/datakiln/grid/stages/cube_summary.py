@@ -75,7 +75,8 @@ class CubeSummary:
             warn(f"{split}: `target_upper` capped {counted(count, 'value')} of `{name}` at {fit.target_upper:g}.")
         for name, count in (+self.labels_on_land).items():
             warn(
-                f"{split}: `mask` removed {counted(count, 'label')} of `{name}`, in cells where `{fit.mask}` has no value."
+                f"{split}: `mask` removed {counted(count, 'label')} of `{name}`, in cells where "
+                f"`{fit.mask}` has no value."
             )
         for name, count in (+self.untransformable).items():
             cause = f"that `{fit.transform[name]}` cannot take"

@@ -14,7 +14,10 @@ from datakiln.grid.stages.tiles import ChannelReader, Tile
 
 
 class FilledChannel:
-    """One channel with its gaps filled, in a scratch file. The nearest cell may lie in any tile, so it is made first."""
+    """One channel with its gaps filled, in a scratch file.
+
+    The nearest cell may lie in any tile, so it is made first.
+    """
 
     def __init__(
         self, reader: ChannelReader, fit: Fit, maps: NormalizerMaps, name: str, land: NDArray[np.bool_], path: Path

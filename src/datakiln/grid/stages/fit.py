@@ -1,4 +1,4 @@
-"""The one fit, on the observed values of `train`: first the land, then the climatologies, then each channel's scaling."""
+"""The one fit, on the observed values of `train`: the land, then the climatologies, then each channel's scaling."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -35,7 +35,10 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 
 def write_new_fit(inputs: Mapping[str, Path], options: FitOptions, out: Path, *, threads: int) -> None:
-    """Write `normalizer.json` into `out`, and `normalizer.npz` if it has one. `inputs` are the loads' folders, by label."""
+    """Write `normalizer.json` into `out`, and `normalizer.npz` if it has one.
+
+    `inputs` are the loads' folders, by label.
+    """
     fit, maps = fitted(inputs, options, threads=threads)
     if fit.has_maps:
         maps.save(out / NORMALIZER_MAPS_FILE)

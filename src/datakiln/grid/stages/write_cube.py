@@ -27,7 +27,10 @@ from datakiln.grid.stages.tiles import ChannelReader, Tile, rows_of
 def write_cube(
     inputs: Mapping[str, Path], fit: Fit, options: CubeOptions, split: str, out: Path, *, threads: int
 ) -> None:
-    """Write the files of `datakiln.grid.cube` into `out`. `inputs` are the folders of the loads and the fit, by label."""
+    """Write the files of `datakiln.grid.cube` into `out`.
+
+    `inputs` are the folders of the loads and the fit, by label.
+    """
     maps = NormalizerMaps.load(inputs["fit"] / NORMALIZER_MAPS_FILE) if fit.maps_checksum else NormalizerMaps()
     reader = ChannelReader(inputs, options.blocks, fit, maps.land)
     steps, (rows, columns) = reader.timeline.steps, reader.grid.shape

@@ -267,7 +267,10 @@ def _has_years_in_a_part(layout: RowLayout) -> bool:
 
 
 def _check_is_whole(table: Table, text: TextLayout, last_lines: Sequence[str], record_rows: Integers) -> None:
-    """Refuse text whose last line has no end, if it stops in a map or in a number. Many sound files have none either."""
+    """Refuse text whose last line has no end, if it stops in a map or in a number.
+
+    Many sound files have none either.
+    """
 
     def falls_short(sizes: Sequence[int] | Integers) -> bool:
         """Return whether the last size lies further below all others than those differ."""

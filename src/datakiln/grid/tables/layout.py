@@ -23,7 +23,7 @@ MAX_RECORDS = 5_000_000
 """The distinct times in one gridded table, or the rows of a series. A century of hours has 876,600."""
 MAX_LEVELS = 1000
 BINS_PER_DEGREE = 2**17
-"""CoordinateColumns are counted in bins far narrower than `SNAP`, so that jitter does not make the counts grow with rows."""
+"""Coordinates are counted in bins far narrower than `SNAP`, so that jitter does not make the counts grow with rows."""
 RARE = 20
 """A coordinate is rare if the median one has this many times as many rows."""
 LEAST_FILLED = 0.02

@@ -37,7 +37,10 @@ def describe_records(path: Path) -> list[TextTable] | None:
 
 
 def _trajectory_metadata(folder: Path) -> Path | None:
-    """Return the metadata of MeshGraphNets or GNS in a folder. TensorFlow Datasets writes a metadata.json of its own."""
+    """Return the metadata of MeshGraphNets or GNS in a folder.
+
+    TensorFlow Datasets writes a metadata.json of its own.
+    """
     return None if (folder / "dataset_info.json").exists() else metadata_file(folder)
 
 

@@ -74,7 +74,8 @@ def suggest_for_runs(
         suggestions.append(Suggestion("fields", fields, "new name: the solver's; remove those that you do not need"))
     if unused := [*look.passing_fields, *(name for name, (_, values) in look.fields.items() if values == UNREADABLE)]:
         warn(
-            f"{runs[0].name}: the config leaves out {first_few(unused, 8)}, which some frames lack or which cannot be read."
+            f"{runs[0].name}: the config leaves out {first_few(unused, 8)}, which some frames "
+            "lack or which cannot be read."
         )
     if (boundaries := _boundaries(look.parts, dimensions)) and NODE_TYPE not in fields:
         suggestions.append(Suggestion("node_types", _suggested_types(boundaries), "other nodes are 0"))
@@ -154,7 +155,7 @@ def _look_at(run: Run) -> _FirstLook:
 
 
 def _dimensions_and_fields(runs: Sequence[Run], look: _FirstLook) -> tuple[int, dict[str, str | list[str]]]:
-    """Return 2 if the build's own reader takes the runs so, with the fields written so that they keep any z that they have."""
+    """Return 2 if the build's own reader takes the runs so, with the fields written so as to keep any z."""
     fields = _suggested_fields(look, 2)
     chosen = tuple((name, (source,) if isinstance(source, str) else tuple(source)) for name, source in fields.items())
     trials = [(runs[0], None), *((run, FrameChoice(only_last=True)) for run in runs[:: -(-len(runs) // RUNS_TO_TRY)])]

@@ -32,7 +32,7 @@ def record_folder(source: Path | Sequence[Path]) -> Path | None:
 
 
 def plan_records(dataset: Dataset[MeshSettings], folder: Path) -> tuple[list[Stage], Callable[[Workload], Cost]]:
-    """Return a stage for each split and one that checks them, and the cost of a later stage that reads a split's file."""
+    """Return a stage for each split and one that checks them, and the cost of later reading a split's file."""
     settings = dataset.settings
     _check_settings(settings)
     if (meta_file := metadata_file(folder)) is None:

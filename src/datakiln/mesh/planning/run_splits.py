@@ -39,7 +39,8 @@ def assign_splits(runs: Sequence[Run], rules: Mapping[str, SplitRule]) -> dict[s
     for rivals, run_names in contested.items():
         findings.add(
             f"the globs of `{'` and `'.join(rivals)}` in `splits` match the same runs: {first_few(run_names, 100)}.\n"
-            f"Narrow them, or give `{rivals[0]}` a share, as in `{rivals[0]}: 1`, which takes the runs that no glob does."
+            f"Narrow them, or give `{rivals[0]}` a share, as in `{rivals[0]}: 1`, which takes "
+            "the runs that no glob does."
         )
     findings.refuse()
     for name, members in splits.items():

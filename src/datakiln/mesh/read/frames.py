@@ -91,7 +91,8 @@ class FrameDataset(Reader):
             )
         if self._file.is_remeshed and (history or future) and (points or not remeshed):
             raise DataError(
-                f"`{split}` is remeshed, so `next_*` and `prev_*` lie on the meshes of their own frames. Their rows are "
+                f"`{split}` is remeshed, so `next_*` and `prev_*` lie on the meshes of their "
+                "own frames. Their rows are "
                 "not the nodes of time t, and a difference between them is not a motion.\n"
                 f"Set `future=0` and `history=0`{'' if points else ', or say that you mean it with `remeshed=True`'}."
             )
@@ -147,7 +148,7 @@ class FrameDataset(Reader):
             self._epoch.shared.value = operator.index(epoch)
 
     def _generator(self, index: int) -> np.random.Generator:
-        """Without a seed, each sample draws from the system, as workers would repeat a generator that they inherited."""
+        """Without a seed, each sample draws from the system, as workers would repeat an inherited generator."""
         return np.random.default_rng([self._seed or 0, self._epoch.shared.value, index] if self._epoch else None)
 
     def _open(self) -> None:
@@ -169,7 +170,10 @@ class FrameDataset(Reader):
 def _drawn_points(
     trajectory: Trajectory, window: range, count: int, random: np.random.Generator
 ) -> tuple[Sample, Sample]:
-    """Draw nodes, and return each static field at those, and each other field's frames. What describes cells is left out."""
+    """Draw nodes, and return each static field at those, and each other field's frames.
+
+    What describes cells is left out.
+    """
     file, fields = trajectory.file, dict(trajectory)
 
     def shape_of(name: str) -> tuple[int, ...]:

@@ -98,7 +98,10 @@ class Trajectory(Mapping[str, Any]):
         )
 
     def rows_of(self, name: str, frames: range, rows: NDArray[np.int64]) -> NDArray[Any]:
-        """Return those ascending rows of some frames of a field, as (frames, rows, ...). A static field gives one frame."""
+        """Return those ascending rows of some frames of a field, as (frames, rows, ...).
+
+        A static field gives one frame.
+        """
         field = self[name]
         if isinstance(field, StaticField):
             field, frames = field.stored, range(1)

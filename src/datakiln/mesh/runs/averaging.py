@@ -1,4 +1,7 @@
-"""Carries values between cells and nodes. Floats are averaged, and integers are classes, of which the commonest wins."""
+"""Carries values between cells and nodes.
+
+Floats are averaged, and integers are classes, of which the commonest wins.
+"""
 
 from typing import Any
 

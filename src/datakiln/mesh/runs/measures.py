@@ -56,7 +56,10 @@ def cell_normals(points: NDArray[Any], cells: MeshCells) -> NDArray[np.float64]:
 
 
 def distances(queries: NDArray[Any], points: NDArray[Any], cells: MeshCells) -> NDArray[np.float64]:
-    """Return the (queries,) distance to a surface, or to a curve in a plane of z. It is negative inside a closed one."""
+    """Return the (queries,) distance to a surface, or to a curve in a plane of z.
+
+    It is negative inside a closed one.
+    """
     queries, points = in_three_dimensions(queries), in_three_dimensions(points).astype(np.float64)
     outlines = _outlines(points, cells)
     _, is_turned, is_closed = _orientation(points, outlines)

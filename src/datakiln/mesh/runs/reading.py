@@ -101,7 +101,7 @@ class RunReader:
             yield RunFrame(frame, parts, arrays, moving.keys() - {MESH_POSITION}, field_data, mesh.grid_shape)
 
     def lost_components(self) -> dict[tuple[str, str], str | list[str]]:
-        """Return the fields, by name and source, whose z was not negligible, each with the components that hold values."""
+        """Return the fields, by name and source, whose z was not negligible, with the components that hold values."""
         lost: dict[tuple[str, str], str | list[str]] = {}
         for (name, source), peaks in self._peaks_of_vectors.items():
             if peaks[2] > NEGLIGIBLE_Z * peaks.max():
@@ -254,7 +254,8 @@ def _missing(name: str, lacking: MeshPart, parts: FrameParts) -> DataError:
     choices = did_you_mean(name, parts.field_names) if parts.field_names else "It has no fields."
     return DataError(
         f"`{name}` is missing. {choices}\n"
-        "Correct `fields`, which need not list parameters. Or leave the frame out with `times`, or the run with `exclude`."
+        "Correct `fields`, which need not list parameters. Or leave the frame out with `times`, "
+        "or the run with `exclude`."
     )
 
 

@@ -176,7 +176,8 @@ def _check_against_mesh(trajectory: DecodedRecord) -> None:
         )
         if mistaken or values.field.name in _OVER_THE_MESH:
             raise DataError(
-                f"`{values.field.name}` is of the wrong size: its rows in a frame (up to {np.max(values.rows):,}) are not "
+                f"`{values.field.name}` is of the wrong size: its rows in a frame (up to "
+                f"{np.max(values.rows):,}) are not "
                 f"the nodes of `{first_of(POSITION_FIELDS, trajectory.values)}` (up to {np.max(sizes[0]):,}).\n"
                 f"Correct the shape and dtype of either in the metadata, {_OR_LEAVE_OUT}"
             )

@@ -93,7 +93,8 @@ class Mirror:
         while True:  # Attempts that get further do not count as failed.
             begun = self._size_begun(file)
             try:
-                return retried(attempt)
+                retried(attempt)
+                return
             except ServerError:
                 if self._size_begun(file) <= begun:
                     raise

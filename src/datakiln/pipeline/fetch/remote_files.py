@@ -56,7 +56,10 @@ class RemoteFiles:
         return self._local(self.parts, {})
 
     def listed(self, *, has_copies: bool) -> list[RemoteFile]:
-        """Ask the server what it has. Nothing at all is an error, unless the files were downloaded and have gone since."""
+        """Ask the server what it has.
+
+        Nothing at all is an error, unless the files were downloaded and have gone since.
+        """
         server = Server(self.access)
         if server.is_http and not self.dates and date_parts_in(f"{self.local_pattern}"):
             raise DataError(
@@ -86,18 +89,19 @@ class RemoteFiles:
         if not files and (not has_copies or (server.is_http and glob.has_magic("/".join(self.parts)))):
             dates = " for the dates of `splits`" * bool(self.dates)
             raise DataError(
-                f"{server.url}: the server has no such file{dates}, or does not list it without a login.\nCorrect the URL."
+                f"{server.url}: the server has no such file{dates}, or does not list it without a login.\n"
+                "Correct the URL."
             )
         return files
 
     def _with_companions(self, place: Place, status: Status | None) -> _Found:
-        if "".join(place.parts[-1:]).lower().endswith(self.index_suffixes):
+        if place.name.endswith(self.index_suffixes):
             return place._replace(parts=place.parts[:-1]), Status(is_folder=True)
         return place, status
 
     def _files_at(self, server: Server, place: Place, status: Status | None, date: dict[str, int]) -> list[RemoteFile]:
         """Return the file at a place, or the Zarr store, or all files of the folder."""
-        is_named_zarr = self.reads_zarr and "".join(place.parts[-1:]).lower().endswith(".zarr")
+        is_named_zarr = self.reads_zarr and place.name.endswith(".zarr")
         status = status if status or is_named_zarr else server.status(place)
         is_file = status is not None and not status.is_folder
         if self.reads_zarr and not is_file and (status or not date) and (version := _zarr_version(server, place)):
@@ -124,18 +128,21 @@ def _local_name(name: str) -> str:
 
 
 def _matching(server: Server, place: Place, patterns: Sequence[str], status: Status | None = None) -> Iterator[_Found]:
-    """Yield the places below `place` that may match the patterns, one for each folder. Literal names are not checked."""
+    """Yield the places below `place` that may match the patterns, one for each folder.
+
+    Literal names are not checked.
+    """
     if not patterns:
         yield place, status
         return
     pattern, rest = as_plain_glob(patterns[0]), patterns[1:]
     if not glob.has_magic(pattern):
-        yield from _matching(server, place._replace(parts=(*place.parts, pattern)), rest)
+        yield from _matching(server, place.child(pattern), rest)
         return
     if pattern == "**":
         yield from _matching(server, place, rest, Status(is_folder=True))
     for name, own in _children(server, place).items():
-        child, is_folder = place._replace(parts=(*place.parts, name)), bool(own and own.is_folder)
+        child, is_folder = place.child(name), bool(own and own.is_folder)
         if pattern == "**" and is_folder and rest:
             yield from _matching(server, child, patterns)
         elif (
@@ -157,7 +164,7 @@ def _children(server: Server, place: Place) -> dict[str, Status | None]:
 
 def _files_under(server: Server, folder: Place) -> dict[Place, Status]:
     def files_at(child: tuple[str, Status | None]) -> dict[Place, Status]:
-        place = folder._replace(parts=(*folder.parts, child[0]))
+        place = folder.child(child[0])
         status = child[1] or server.status(place)
         return {} if status is None else _files_under(server, place) if status.is_folder else {place: status}
 
@@ -170,7 +177,7 @@ def _files_under(server: Server, folder: Place) -> dict[Place, Status]:
 
 def _zarr_version(server: Server, store: Place) -> str | None:
     """Return a key that changes when a Zarr store does, or None if the place is no store."""
-    places = [store._replace(parts=(*store.parts, name)) for name in _ZARR_METADATA]
+    places = list(map(store.child, _ZARR_METADATA))
     statuses = list(ordered_map(server.status, places, len(places)))
     if not any(statuses):
         return None

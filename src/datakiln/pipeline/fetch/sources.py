@@ -106,7 +106,10 @@ class DatasetSources:
 
     @cached_property
     def pending(self) -> str:
-        """What a run must do before the dataset can be planned, such as "download 2 files (3.0 MB)". It asks the servers."""
+        """What a run must do before the dataset can be planned, such as "download 2 files (3.0 MB)".
+
+        It asks the servers.
+        """
         files = [file for fetch in self._fetches.values() for file in fetch.to_download()]
         if downloads := [file.status.size or 0 for file in files if not file.status.is_folder]:
             return f"download {counted(len(downloads), 'file')} ({size_text(sum(downloads))})"

@@ -94,7 +94,8 @@ class Unpacking:
         if not self.packed:
             if self.members is not None and self.matches:
                 raise DataError(
-                    f"{self.pattern} is no zip or tar.\nRemove `zip://{self.members}::` from its path, or download it again."
+                    f"{self.pattern} is no zip or tar.\n"
+                    f"Remove `zip://{self.members}::` from its path, or download it again."
                 )
             return [self.pattern]
         if not self.is_current:
@@ -139,7 +140,8 @@ class Unpacking:
             glob.glob(f"{glob.escape(str(draft))}/{as_plain_glob(pattern)}", recursive=True) for pattern in inside
         ):
             raise DataError(
-                f"{path} holds {f'no `{self.members}`' if self.members else f'nothing that `kind: {self.kind}` reads'}.\n"
+                f"{path} holds "
+                f"{f'no `{self.members}`' if self.members else f'nothing that `kind: {self.kind}` reads'}.\n"
                 f"`datakiln inspect` shows what it holds. Choose members as in `zip://data/*.nc::{path.name}`."
             )
         (self.files / name).parent.mkdir(parents=True, exist_ok=True)
@@ -199,7 +201,8 @@ def _unpack_into(folder: Path, path: Path, chosen: list[str]) -> None:
     def check(size: int) -> None:
         if size > most:
             raise DataError(
-                f"{path} unpacks to over {size_text(most)}, {MOST_GROWTH} times its size.\nIf you trust it, unpack it yourself."
+                f"{path} unpacks to over {size_text(most)}, {MOST_GROWTH} times its size.\n"
+                "If you trust it, unpack it yourself."
             )
 
     def write(name: str, chunks: Iterable[bytes]) -> None:

@@ -8,7 +8,7 @@
     receipt-<key>.json       the version that is to be published
     published.json           the receipt that was last published
     seals.json               how each published file looked when it was last known to be intact
-    fetched                  the output of the checkpoint `fetch`
+    fetched                  the output of the checkpoint `datakiln_fetch`
     sources/                 the checksum of each source that was read
     planning/                what the kind's planner keeps between runs
     *.alive                  the sign of life of a run or a job

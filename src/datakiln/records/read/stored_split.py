@@ -17,7 +17,10 @@ from datakiln.records.format import BYTES, RECORDS_ATTRIBUTE, SCHEMA_ATTRIBUTE, 
 
 
 class StoredSplit:
-    """The features of one split. Arrays without compression are mapped, which takes a tenth of the time of h5py's reads."""
+    """The features of one split.
+
+    Arrays without compression are mapped, which takes a tenth of the time of h5py's reads.
+    """
 
     def __init__(self, path: Path) -> None:
         self.hdf5 = open_hdf5(path)

@@ -68,7 +68,8 @@ class ColumnSummary:
                 f"{dtype} in {place}" for dtype, place in sorted(self.first_of_type.items(), key=lambda seen: seen[1])
             )
             raise DataError(
-                f"`{self.key}` changes its type: it is {seen}.\nLeave it out with `features`, or leave out the files that differ."
+                f"`{self.key}` changes its type: it is {seen}.\n"
+                "Leave it out with `features`, or leave out the files that differ."
             )
         self.present += later.present
         for level, (least, most) in later.ranges.items():
@@ -153,7 +154,10 @@ def _decode(shard: Source, options: ShardOptions, out: Path, progress: Progress)
 
 
 def _apply(choice: FeatureChoice, column: Column, first: int) -> None:
-    """Give a column the type that the config asks for, and check its shape. `first` numbers the batch's first record."""
+    """Give a column the type that the config asks for, and check its shape.
+
+    `first` numbers the batch's first record.
+    """
 
     def refuse(is_wrong: Any, problem: str, remedy: str) -> None:
         if np.any(is_wrong):

@@ -1,4 +1,4 @@
-"""`stats.json`: the mean, the standard deviation, the extremes and the count of each numeric feature's finite values."""
+"""`stats.json`: the mean, standard deviation, extremes and count of each numeric feature's finite values."""
 
 import json
 import math

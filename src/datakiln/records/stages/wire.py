@@ -86,7 +86,7 @@ def joined(data: Bytes, spans: Spans) -> Bytes:
         )
     if total and (sizes == sizes[0]).all():
         return np.asarray(_runs_in(data, f"V{sizes[0]}")[spans.starts].view(np.uint8))
-    return data[np.repeat(spans.starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(total)]
+    return np.asarray(data[np.repeat(spans.starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(total)])
 
 
 def varints(data: Bytes, spans: Spans) -> tuple[Integers, Integers]:
