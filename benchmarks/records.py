@@ -1,5 +1,6 @@
 """Ordinary TFRecords to HDF5 beside tf.data, and shuffled batches beside the package `tfrecord`."""
 
+import sys
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -9,11 +10,16 @@ import numpy as np
 from tfrecord.torch.dataset import TFRecordDataset
 from torch.utils.data import DataLoader
 
-from benchmarks.measure import baseline, chosen, heading, medians, memory_row, ratio_row, row, run_snakemake, timed
-from benchmarks.synthetic import write_examples
+from benchmarks.measure import baseline, chosen, heading, medians, memory_row, ratio_row, row, run, run_snakemake, timed
 from datakiln.records import RecordDataset, collate
 
 SHARDS, BATCH = 8, 64
+
+
+def write_examples(folder: Path, shape: str, records: int, shards: int) -> None:
+    """TensorFlow writes them in a process of its own, as it cannot be imported beside `tfrecord`."""
+    call = f"write_examples(Path({str(folder)!r}), {shape!r}, {records}, {shards})"
+    run([sys.executable, "-c", f"from benchmarks.synthetic import Path, write_examples; {call}"])
 
 
 def compare(shape: str, records: int, goal: float, folder: Path, shrink: int) -> None:

@@ -1,5 +1,6 @@
 """Sources on a server on this machine that waits 50 ms before each answer."""
 
+import os
 import sys
 import threading
 import time
@@ -60,22 +61,22 @@ def zarr(folder: Path, shrink: int) -> None:
             "scaler": "standard",
         }
         settings |= {"splits": {"train": 2001}, "window": 1, "patch": "whole", "coordinate_channels": "none"}
-        runs = medians(
-            {
-                "ours": lambda: run_snakemake(folder, {"a": settings}),
-                "xarray": lambda: baseline("xarray_remote", folder, source["path"]),
-            }
-        )
+        peers = {
+            threads: partial(baseline, "xarray_remote", folder, source["path"], threads)
+            for threads in (os.cpu_count(), 32)
+        }
+        runs = medians({"ours": lambda: run_snakemake(folder, {"a": settings}), **peers})
     np.testing.assert_allclose(
         result_in(folder, physical=False).t[-1], np.load(folder / "peer.npy")[1, -1].T, atol=1e-2
     )
-    ratio_row(
-        "Two variables, a level and a year of a Zarr store",
-        runs["ours"],
-        runs["xarray"],
-        "xarray with 32 threads of dask",
-        at_least=1,
-    )
+    for threads in peers:
+        ratio_row(
+            "Two variables, a level and a year of Zarr",
+            runs["ours"],
+            runs[threads],
+            f"xarray with {threads} threads of dask",
+            at_least=1,
+        )
     memory_row("The same", runs["ours"])
 
 

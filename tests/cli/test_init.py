@@ -98,7 +98,7 @@ def test_an_archive_leaves_out_what_macos_adds(project):
 
 @pytest.mark.parametrize(
     ("name", "form", "reason"),
-    [("2001/a.nc", None, r"a\.nc"), ("a/b.cgns", None, r"b\.cgns"), ("a.nc", "zip", "Unpack it")],
+    [("2001/a.nc", None, r"a\.nc"), ("a/b.cgns", None, r"b\.cgns"), ("a.nc", "zip", r"a\.nc")],
 )
 def test_scientific_files_that_cannot_be_read_are_not_proposed_as_an_archive(tmp_path, name, form, reason):
     (tmp_path / "in" / name).parent.mkdir(parents=True)

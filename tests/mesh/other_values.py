@@ -38,4 +38,5 @@ def prepare(lab, name, key):
         lab.change(name, geometry=["inlet"], derived=["distance"])
     (lab.data / "parameters.json").write_text('{"Re": 100}')
     shutil.copytree(lab.data / "flow", lab.data / "other-flow")
-    (lab.data / "other-flow" / "valid.tfrecord").rename(lab.data / "other-flow" / "train.tfrecord")
+    for name, other in (("train", "valid"), ("valid", "train")):
+        shutil.copy(lab.data / "flow" / f"{name}.tfrecord", lab.data / "other-flow" / f"{other}.tfrecord")

@@ -12,7 +12,7 @@ from tests.project import REPOSITORY
 def test_the_page_leads_from_its_config_to_a_batch(project):
     page = (REPOSITORY / "docs/guides/simulations.md").read_text("utf-8")
     [config], programs = (re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL) for language in ("yaml", "python"))
-    for number in range(1, 13):
+    for number in range(1, 21):
         write_multiblock(project.folder / f"runs/re_{number}0", velocity(number))
     project.configure(**yaml.safe_load(config)["datasets"])
     project.build()

@@ -264,5 +264,5 @@ def test_a_missing_extra_is_named_before_any_job(project, monkeypatch):
     with_good_runs(project)
     monkeypatch.setattr(finding, "find_spec", lambda name: None)
     assert_refused(project, "needs the extra `simulations`")
-    assert not project.results.exists()
+    assert not list(project.results.glob(".store/a/*"))
     assert build(project, write_npz(project.folder / "run.npz", velocity())).exists()

@@ -58,7 +58,7 @@ def test_a_new_month_computes_its_own_parts_and_split_and_links_the_rest_as_the_
     shown = {without_figures(each) for each in session.splitlines() if not each.startswith("$")}
     assert shown <= set(map(without_figures, [line, *ocean.output.splitlines()]))
 
-    assert ocean.datakiln("clean").count("removed ") == 9
+    assert ocean.datakiln("clean").count("removed ") == 11
     assert (ocean.results / "ocean" / TRAIN_CUBE).stat().st_nlink == 2
     ocean.assert_idle()
     assert ocean.rerun("--forcerun", "grid_fit") == {"ocean/fit"}

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from datakiln.cli.arguments import Arguments
 from datakiln.cli.proposals import datasets_text
 from datakiln.core.addresses import without_secrets
 from datakiln.core.errors import DataError
 from datakiln.core.locations import BUNDLE
 from datakiln.pipeline.config.files import DEFAULT_CONFIG, read_config_file
-from datakiln.pipeline.config.validation import TopLevel
 
 SNAKEFILE_TEXT = '''\
 from datakiln import SNAKEFILE
@@ -48,8 +46,7 @@ def make_working_folder(folder: Path, sources: Sequence[str], options: Mapping[s
     None of it is written if a source is bad.
     """
     taken = list(read_config_file(BUNDLE / DEFAULT_CONFIG)["datasets"]) if example else []
-    arguments = Arguments(sources, folder / TopLevel.model_fields["output_dir"].default, options)
-    entries, has_datasets = datasets_text(arguments, folder, taken, options), bool(sources or example)
+    entries, has_datasets = datasets_text(sources, folder, taken, options), bool(sources or example)
     head = (BUNDLE / DEFAULT_CONFIG).read_text(encoding="utf-8") if example else CONFIG_HEAD
     config = head + (entries if has_datasets else NO_DATASETS)
     shown = re.sub("(storage_options:).*", r"\1 ...", without_secrets(config))

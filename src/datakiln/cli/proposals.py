@@ -19,6 +19,7 @@ from datakiln.core.description import Suggestion
 from datakiln.core.description.globs import glob_for
 from datakiln.core.settings import MAX_NAME_BYTES
 from datakiln.core.wording import printable
+from datakiln.pipeline.config.validation import TopLevel
 from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 
 
@@ -42,8 +43,11 @@ class _Proposal(NamedTuple):
     settings: Sequence[Suggestion]
 
 
-def datasets_text(sources: Arguments, folder: Path, taken: Collection[str], options: Mapping[str, Any]) -> str:
+def datasets_text(
+    given: Sequence[str | Path], folder: Path, taken: Collection[str], options: Mapping[str, Any] | None = None
+) -> str:
     """Return the entries under `datasets:` for the working folder `folder`, with names that are not `taken`."""
+    sources = Arguments(list(map(str, given)), folder / TopLevel.model_fields["output_dir"].default, options or {})
     names = list(taken)
     lines: list[str] = []
     for proposal in _proposals(sources.paths):

@@ -138,7 +138,7 @@ class Wiring:
         if self._snakemake.count_rules_for(str(store.results / wildcards.file)) > 1:
             return [self._path(store.folder / "made by another rule")]
         if not self._waiting.checkpoints_before(wildcards.dataset):
-            Plan(self._config, wildcards.dataset)  # It says which source is missing.
+            self._plan_when_fetched(wildcards.dataset)  # This says which source is missing.
         raise DataError(
             f"{wildcards.dataset}: the names of its files are known only once its sources are fetched.\n"
             f"Ask for {self.manifest(wildcards.dataset)}, which appears when they all have."
@@ -227,6 +227,9 @@ class Wiring:
         for name in {dataset, *awaited} - self._planned_late if awaited else ():
             self._plans.pop(name, None)
             self._planned_late.add(name)
+        if dataset not in self._plans and not awaited:  # No rule makes what it lacks. Others may be in the same plight.
+            lacking = (name for name in self._waiting.unplannable if not self._waiting.checkpoints_before(name))
+            make_plans(self._config, {name: self._waiting.sources[name] for name in lacking})
         if dataset not in self._plans:
             check_sources_are_safe(Plan(self._config, dataset, self._plans), self._plans.values())
         return self._plans[dataset]

@@ -108,8 +108,10 @@ class Chart:
 
 
 def round_values(low: float, high: float) -> list[float]:
-    """Return up to six round numbers between two limits."""
-    return [float(value) + 0 for value in MaxNLocator(5).tick_values(low, high) if low <= value <= high]
+    """Return a few round numbers between two limits."""
+    return [
+        float(value) + 0 for value in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high) if low <= value <= high
+    ]
 
 
 def round_ticks(low: float, high: float) -> dict[float, str]:

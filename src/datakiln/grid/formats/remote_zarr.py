@@ -13,7 +13,7 @@ from fsspec.asyn import AsyncFileSystem
 
 from datakiln.core.server import Access, Place, Server
 
-REQUESTS_AT_ONCE = 32
+REQUESTS_AT_ONCE = 64
 KEPT_BYTES = 16 << 20
 """So much of what is read first is kept. That is metadata and coordinates, which are asked for many times."""
 

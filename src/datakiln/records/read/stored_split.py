@@ -3,7 +3,8 @@
 import io
 import json
 import mmap
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 from datakiln.core.errors import DataError
 from datakiln.core.hdf5 import open_hdf5
 from datakiln.records.format import BYTES, RECORDS_ATTRIBUTE, SCHEMA_ATTRIBUTE, Feature, features_of
+
+ByteReader = Callable[[int, int], bytes]
+"""Returns the bytes of an array between two positions."""
 
 
 class StoredSplit:
@@ -29,13 +33,27 @@ class StoredSplit:
         self._mapped = mmap.mmap(self.hdf5.id.get_vfd_handle(), 0, access=mmap.ACCESS_READ)
         self.readers = {
             feature.name: FeatureReader(
-                feature, self._array(feature.stored_as), list(map(self._array, feature.offsets.values()))
+                feature,
+                self._array(feature.stored_as),
+                list(map(self._array, feature.offsets.values())),
+                self._byte_reader(feature.stored_as),
             )
             for feature in self.features
         }
 
     def __len__(self) -> int:
         return self._records
+
+    def _byte_reader(self, name: str) -> ByteReader:
+        """Long values are read with a system call, which takes half the time of faulting in their pages of the map."""
+        stored, descriptor = self.hdf5[name], self.hdf5.id.get_vfd_handle()
+        if (offset := stored.id.get_offset()) is None:
+            return lambda start, stop: stored[start:stop].tobytes()
+        return lambda start, stop: (
+            self._mapped[offset + start : offset + stop]
+            if stop - start < mmap.PAGESIZE
+            else os.pread(descriptor, stop - start, offset + start)
+        )
 
     def _array(self, name: str) -> Any:
         stored = self.hdf5[name]
@@ -48,8 +66,8 @@ class StoredSplit:
 class FeatureReader:
     """Reads one feature of any record."""
 
-    def __init__(self, feature: Feature, values: Any, offsets: Sequence[Any]) -> None:
-        self.feature, self.values, self.offsets = feature, values, offsets
+    def __init__(self, feature: Feature, values: Any, offsets: Sequence[Any], read_bytes: ByteReader) -> None:
+        self.feature, self.values, self.offsets, self._read_bytes = feature, values, offsets, read_bytes
 
     def read(self, record: int) -> Any:
         """Return a new array, or lists as deep as the feature needs."""
@@ -66,9 +84,7 @@ class FeatureReader:
 
     def byte_strings(self, start: int, stop: int) -> list[bytes]:
         """Return some of the values of a feature of bytes, counted through all records."""
-        return [
-            self.values[begin:end].tobytes() for begin, end in pairwise(self.offsets[-1][start : stop + 1].tolist())
-        ]
+        return [self._read_bytes(begin, end) for begin, end in pairwise(self.offsets[-1][start : stop + 1].tolist())]
 
     def _values_between(self, start: int, stop: int, record: int) -> Any:
         """Return the values of one record, or of one step of a feature list."""
