@@ -53,10 +53,10 @@ def as_floats(column: pa.Array) -> NDArray[Any]:
     """Return a column of numbers with NaN for null: float32 as it is, all else as float64. It may be read-only."""
     if column.type != pa.float32():
         column = column.cast(pa.float64(), safe=False)
-    # `to_numpy` would import pandas, which takes 0.2 s and 50 MB in every job. Tensors do without.
+    # `to_numpy` would import pandas, which takes 0.2 s and 50 MB in every job. Tensors and DLPack do without.
     if column.null_count:
         return np.asarray(pa.record_batch([column], ["values"]).to_tensor(null_to_nan=True))[:, 0]
-    return np.asarray(column.to_tensor()) if len(column) else np.empty(0)
+    return np.from_dlpack(column) if len(column) else np.empty(0)
 
 
 def distinct_values(column: pa.Array) -> tuple[list[Any], NDArray[Any]]:
