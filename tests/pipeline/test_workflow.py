@@ -150,6 +150,14 @@ def test_the_manuals_additions_to_the_slurm_profile_reach_the_jobs(unbuilt_lab):
     assert asked <= set(re.findall(r"\w+=\w+", jobs["grid_fit"]))
 
 
+def test_a_profile_that_names_rules_which_are_gone_still_runs(unbuilt_lab):
+    profile = unbuilt_lab.folder / "mine" / "config.yaml"
+    profile.parent.mkdir()
+    profile.write_text("cores: 2\nset-threads: {grid_scan: 2}\nset-resources: {grid_convert: {mem_mb: 9000}}\n")
+    unbuilt_lab.keep_only("sea")
+    assert "sea/fit" in unbuilt_lab.rerun("--profile", "mine")
+
+
 def test_a_cluster_job_opens_no_source_but_its_own(unbuilt_lab):
     """The scheduler here is a script that takes the other sources away, and then runs the job."""
     lab = unbuilt_lab
