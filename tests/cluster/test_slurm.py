@@ -1,5 +1,6 @@
 """The profiles on a real Slurm of three nodes, which with_slurm.sh provides, for a user who is not root."""
 
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -42,10 +43,12 @@ def scontrol_update(*settings):
 
 
 def test_one_datasets_parts_run_on_three_nodes_and_survive_the_failure_of_one(lab):
-    for year in (2000, 2001, 2002):
-        write_year(lab.data, year)
-    sources = {"sst": {"path": "data/sst_*.nc"}}
-    sea = {"kind": "grid", "sources": sources, "target": "sst", "splits": {"train": [2000, 2002]}}
+    """One source is zipped, so planning waits for a job that unpacks it."""
+    write_year(lab.data, 2000)
+    shutil.make_archive(lab.data / "download", "zip", lab.data, "sst_2000.nc")
+    paths = {"a": "data/sst_2000.nc", "b": "data/sst_2000.nc", "c": "data/download.zip"}
+    sources = {name: {"path": path, "variables": {name: "sst"}} for name, path in paths.items()}
+    sea = {"kind": "grid", "sources": sources, "target": "a", "splits": {"train": [2000, 2000]}}
     lab.datasets = {"sea": sea | {"window": 3, "patch": 2}}
     lab.save()
     lab.hold("grid_load")
