@@ -41,7 +41,7 @@ def write_designs(folder, count=3):
         volume.cell_data["p"] = radius / np.linalg.norm(volume.cell_centers().points, axis=1)
         volume.field_data["inflow"] = [10.0 * number]
         volume.save(run / f"volume_{number}.vtu")
-        sphere = pyvista().Sphere(radius, theta_resolution=60, phi_resolution=60)
+        sphere = pyvista().Sphere(radius=radius, theta_resolution=60, phi_resolution=60)
         sphere.save(run / f"ahmed_{number}.stl")
         (run / f"force_mom_{number}.csv").write_text(f"radius, cd\n{radius}, {number / 10}\n")
 
@@ -70,7 +70,7 @@ def test_values_stay_on_their_cells_with_sizes_distances_and_parameters(project)
 @pytest.mark.parametrize("location", ["nodes", "cells"])
 @pytest.mark.parametrize("suffix", [".stl", ".ply", ".vtp"])
 def test_a_sphere_has_outward_normals_and_its_area(project, location, suffix):
-    pyvista().Sphere(2, theta_resolution=80, phi_resolution=80).flip_faces().save(project.folder / f"a{suffix}")
+    pyvista().Sphere(radius=2, theta_resolution=80, phi_resolution=80).flip_faces().save(project.folder / f"a{suffix}")
     run = Trajectories(build(project, f"a{suffix}", location=location, derived=["normal", "size"]), "train")[0]
     np.testing.assert_allclose(run["normal"][0], run["mesh_pos"][0] / 2, atol=0.02)
     assert run["size"][0].sum() == pytest.approx(16 * np.pi, rel=0.002)
@@ -93,6 +93,24 @@ def test_a_parameter_counts_once_for_each_run_and_a_changed_table_decodes_nothin
         ("slow", 100),
     ]
     assert decoded == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Run,Re\nslow,-1500.5\n", "A sweep\n\nrun;Re\nslow;-1500,5\n", "run\tRe\nslow\t\N{MINUS SIGN}1500.5\n"],
+)
+def test_a_table_of_parameters_is_read_as_people_save_it(project, text):
+    write_pvd(project.folder / "runs" / "slow", velocity())
+    (project.folder / "params.csv").write_text(text, encoding="utf-8")
+    assert Trajectories(build(project, **CAVITY), "train")[0]["Re"][0].item() == -1500.5
+
+
+@pytest.mark.parametrize("number", ['"1,500.5"', "1 500", '"1,5"'])
+def test_a_parameter_with_grouped_digits_is_refused_and_not_left_out(project, number):
+    write_pvd(project.folder / "runs" / "slow", velocity())
+    (project.folder / "params.csv").write_text(f"run,angle,Re\nslow,2,{number}\n")
+    with pytest.raises(DataError, match=r"params.csv, run slow: `Re` is '1.5.*', which is no finite number"):
+        build(project, **CAVITY)
 
 
 def test_the_surfaces_and_the_volumes_of_one_design_share_a_split(project):

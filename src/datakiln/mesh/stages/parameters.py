@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +24,8 @@ Row = Mapping[str, Any]
 MAX_TABLE_BYTES = 100_000_000
 # Two values of one parameter agree if they differ by no more than this share, which is float32's rounding.
 ROUNDING = 1e-6
+# Whether `1,500` is one and a half or fifteen hundred cannot be told, so such a column is refused and not left out.
+_GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?|[-+]?\d+,\d+")
 
 
 def write_parameters(files: Sequence[Path], options: ParameterOptions, out: Path) -> None:
@@ -58,7 +61,10 @@ def agree(first: Sequence[float], second: Sequence[float]) -> bool:
 
 
 def read_table(path: Path, key: Sequence[str] = ()) -> list[Row]:
-    """Return the rows of a CSV file. Its header is the first line with the columns of `key`, or the first of all."""
+    """Return the rows of a CSV file.
+
+    Its header is the first line with the columns of `key`, in any letter case, or else the first of all.
+    """
     lines = [line for line in _text_of(path).splitlines() if line.strip(",;\t ")]
     delimiter = max("\t;,", key=lambda delimiter: sum(delimiter in line for line in lines))
     try:
@@ -67,12 +73,15 @@ def read_table(path: Path, key: Sequence[str] = ()) -> list[Row]:
         ]
     except csv.Error as error:
         raise DataError(f"{path} is no CSV file: {error}.\nSave it again.") from None
-    start = next((number for number, row in enumerate(table) if set(key) <= set(row)), None)
+    spelled = {column.casefold(): column for column in key}
+    start = next((number for number, row in enumerate(table) if spelled.keys() <= set(map(str.casefold, row))), None)
     if start is None:
         columns = table[0] if table else []
         missing = next((column for column in key if column not in columns), "")
         raise DataError(f"{path} has no column `{missing}`. {did_you_mean(missing, columns)}\nCorrect `key`.")
     header, *rows = table[start:]
+    if not set(key) <= set(header):
+        header = [spelled.get(column.casefold(), column) for column in header]
     if twice := [column for column in header if column and header.count(column) > 1]:
         raise DataError(f"{path} has two columns `{twice[0]}`.\nRename one.")
     for row in rows:
@@ -98,7 +107,7 @@ def _value(text: str, decimal_point: str = ".") -> int | float | str:
     """Return the number that a text spells, or else the text. Python would also read `1_2` as a number."""
     for number in (int, float) if "_" not in text else ():
         with suppress(ValueError):
-            return number(text.replace(decimal_point, "."))
+            return number(text.replace(decimal_point, ".").replace("\N{MINUS SIGN}", "-"))
     return text
 
 
@@ -161,7 +170,7 @@ def _kept_columns(rows: Sequence[Row], entry: ParameterFiles, path: Path) -> Seq
             raise DataError(f"{path} has no column `{column}`. {did_you_mean(column, columns)}\nCorrect `columns`.")
     if entry.columns:
         return entry.columns
-    numeric = [column for column in columns if any(_numbers(row.get(column)) for row in rows)]
+    numeric = [column for column in columns if any(_is_meant_as_number(row.get(column)) for row in rows)]
     if texts := [column for column in columns if column not in (*numeric, *(entry.key or ()))]:
         example = f"`{texts[0]}` is {rows[0].get(texts[0], '')!r:.40}"
         if not set(numeric) - set(entry.key or ()):
@@ -170,12 +179,16 @@ def _kept_columns(rows: Sequence[Row], entry: ParameterFiles, path: Path) -> Seq
     return [column for column in numeric if column not in (entry.key or ())]
 
 
+def _is_meant_as_number(value: Any) -> bool:
+    return bool(_numbers(value) or (isinstance(value, str) and _GROUPED_DIGITS.fullmatch(value)))
+
+
 def _add(parameters: dict[str, list[float]], column: str, value: Any) -> None:
     """Add one of a run's parameters, unless it has an equal one of that name."""
     if (numbers := _numbers(value)) is None:
         raise DataError(
             f"`{column}` is {value!r:.40}, which is no finite number.\n"
-            "Correct it, list the other columns in `columns`, or name the run in `exclude`."
+            "Write it as in -1500.5, list the other columns in `columns`, or name the run in `exclude`."
         )
     if not agree(earlier := parameters.setdefault(storable_name(column), numbers), numbers):
         raise DataError(
