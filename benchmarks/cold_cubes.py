@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.measure import Run, heading, is_quick, medians, ratio_row, row, scratch, timed
+from datakiln.grid.cube import CELLS_FIRST, TIME_FIRST
 from datakiln.grid.read.patches import PatchCutter, SampleShape
 
 CELLS, CHANNELS = (180, 360), 14
@@ -18,7 +19,7 @@ Cut = Callable[[np.ndarray], np.ndarray]
 
 
 def plain_cutter(path: Path, shape: SampleShape) -> Cut:
-    """The same gather from a memory map that is given no advice, as datakiln's first release did it."""
+    """The same gather from a memory map that is given no advice."""
     size = (shape.rows, shape.columns, shape.window)
     windows = np.moveaxis(sliding_window_view(np.asarray(np.load(path, mmap_mode="r")), size, axis=(0, 1, 2)), 3, -1)
 
@@ -36,8 +37,8 @@ def plain_cutter(path: Path, shape: SampleShape) -> Cut:
     return cut
 
 
-def our_cutter(path: Path, shape: SampleShape, is_time_first: bool = False) -> Cut:
-    cutter = PatchCutter(path, shape, is_time_first=is_time_first)
+def our_cutter(path: Path, shape: SampleShape, dimensions: tuple[str, ...] = CELLS_FIRST) -> Cut:
+    cutter = PatchCutter(path, shape, dimensions=dimensions)
     return lambda starts: cutter.cut(starts)[0]
 
 
@@ -93,7 +94,7 @@ def patches(cube: Path, steps: int) -> None:
 def whole_maps(cells_first: Path, time_first: Path, steps: int) -> None:
     shape, start = SampleShape(*CELLS, 2, True), np.array([[0, 0, steps // 2]])
     plain, plain_ratio = from_disk(cells_first, lambda: plain_cutter(cells_first, shape), start)
-    ours, our_ratio = from_disk(time_first, lambda: our_cutter(time_first, shape, is_time_first=True), start)
+    ours, our_ratio = from_disk(time_first, lambda: our_cutter(time_first, shape, TIME_FIRST), start)
     row("A whole map of two steps, from a cube of patches", f"{plain}, {plain_ratio:.0f} times its bytes")
     ratio_row("The same with `patch: whole`", ours, plain, "that")
     row("What it reads", f"{our_ratio:.1f} times its bytes", "at most 3", 0 < our_ratio <= 3)

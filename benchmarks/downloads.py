@@ -119,7 +119,7 @@ def first_build(folder: Path, years: int, days: int) -> None:
 def new_month(folder: Path, years: int, days: int) -> None:
     """A month's files arrive, and a series in one CSV is replaced by a longer one."""
     last = 1999 + years
-    splits = {"train": [2000, max(2000, last - 2)], "valid": [max(2000, last - 1)] * 2, "test": [last, last + 1]}
+    splits = {"train": [2000, last - 2], "valid": [last - 1] * 2, "test": [last, last + 1]}
     datasets = dataset(splits, 1, index="index.csv")
     datasets["a"]["patch"] = 18
     write_series(folder, 12 * years)
@@ -155,4 +155,4 @@ def main(years: int, small_files: int) -> None:
 
 
 if __name__ == "__main__":
-    main(*((1, 400) if is_quick(__doc__) else (4, 15_000)))
+    main(*((3, 400) if is_quick(__doc__) else (4, 15_000)))
