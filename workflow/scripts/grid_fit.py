@@ -1,8 +1,7 @@
 """Fit the normalizer on `train`, or take over a saved one."""
 
-from datakiln.grid.stages.fit import write_new_fit
+from datakiln.grid.stages.fit import write_new_fit, write_saved_fit
 from datakiln.grid.stages.options import FitOptions, SavedFitOptions
-from datakiln.grid.stages.saved_fit import write_saved_fit
 from datakiln.pipeline.run.job import running_job
 
 with running_job(object) as job:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datakiln.grid.cf import fields, file, maps
+from datakiln.grid.cf import file, maps
 from datakiln.grid.formats import netcdf
 from tests.grid.arrays.field import field, opened, right_values
 
@@ -70,7 +70,7 @@ def test_a_chunk_that_was_never_written_is_missing(tmp_path):
 
 @pytest.mark.parametrize(("months_in_a_chunk", "jobs"), [(12, 4), (48, 1)])
 def test_years_that_share_their_chunks_are_loaded_by_one_job(kiln, monkeypatch, months_in_a_chunk, jobs):
-    monkeypatch.setattr(fields, "FEW_VALUES", 0)
+    monkeypatch.setattr(file, "FEW_VALUES", 0)
     monkeypatch.setattr("datakiln.grid.plan.periods.MOST_YEARS_IN_A_JOB", 1)
     dataset = field(pd.date_range("2000-01-01", periods=48, freq="MS"))
     dataset.to_netcdf(kiln.file, encoding={"v": {"zlib": True, "chunksizes": (months_in_a_chunk, 2, 2)}})

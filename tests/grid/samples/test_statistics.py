@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from datakiln.grid.align import selection
+from datakiln.grid.align import statistics
 from datakiln.grid.align.statistics import statistics_of
 from tests.grid.tables import SCALERS
 
@@ -27,7 +27,7 @@ COLUMNS = {
 )
 def test_quartiles_are_exact_whatever_the_memory_and_the_luck(column, memory, margin):
     values = COLUMNS[column]
-    with mock.patch.multiple(selection, HELD_BYTES=4 * memory, SAMPLE_BYTES=memory, STANDARD_ERRORS=margin):
+    with mock.patch.multiple(statistics, HELD_BYTES=4 * memory, SAMPLE_BYTES=memory, STANDARD_ERRORS=margin):
         found = statistics_of(lambda: np.array_split(values, 7), "robust", held_as="f8", precision="f8")
     expected = SCALERS["robust"]().fit(values[:, None])
     assert (found.count, found.center, found.spread or 1) == (len(values), expected.center_[0], expected.scale_[0])
@@ -50,7 +50,7 @@ def test_80_mb_of_values_are_fitted_in_a_tenth_of_that(scaler):
         return (np.random.default_rng(step).random(50_000) for step in range(200))
 
     tracemalloc.start()
-    with mock.patch.multiple(selection, HELD_BYTES=1 << 21, SAMPLE_BYTES=1 << 19):
+    with mock.patch.multiple(statistics, HELD_BYTES=1 << 21, SAMPLE_BYTES=1 << 19):
         found = statistics_of(pieces, scaler, held_as="f8", precision="f8")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -1,11 +1,14 @@
 """Zarr stores of versions 2 and 3, in a folder, in a ZIP archive or on a server, as stored arrays."""
 
+import asyncio
 import base64
+import json
 import logging
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +16,17 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.asyn import AsyncFileSystem
 from numpy.typing import NDArray
 
 from datakiln.core.errors import DataError
 from datakiln.core.locations import ZARR_STAND_IN
+from datakiln.core.server import Access, Place, Server
 from datakiln.grid.formats.stored import ArrayCollection, NamedArray, decoding
+
+REQUESTS_AT_ONCE = 64
+KEPT_BYTES = 16 << 20
+"""So much of what is read first is kept. That is metadata and coordinates, which are asked for many times."""
 
 # Each codec has an error of its own for a damaged chunk.
 _ERRORS = (OSError, ValueError, RuntimeError, KeyError, TypeError, EOFError, zlib.error)
@@ -28,6 +37,39 @@ _SECONDS_SINCE_1970 = "seconds since 1970-01-01"
 # zarr reads arrays and chunks in concurrent tasks, and raises the first failure, which becomes a `DataError` here.
 # asyncio would log each further failure with a traceback, under a heading that names the task's file in zarr.
 logging.getLogger("asyncio").addFilter(lambda record: "/zarr/" not in record.getMessage())
+
+
+class _StoreFiles(AsyncFileSystem):  # type: ignore[misc]
+    """Hands zarr's requests to a `Server`, which tries them again and keeps secrets out of errors."""
+
+    cachable = False
+
+    def __init__(self, server: Server, root: tuple[str, ...], pool: ThreadPoolExecutor, **options: Any) -> None:
+        super().__init__(**options)
+        self._server, self._root, self._pool = server, root, pool
+        self._kept: dict[tuple[str, int | None, int | None], bytes | None] = {}
+        self._kept_bytes = 0
+
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+        if (path, start, end) in self._kept:
+            content = self._kept[path, start, end]
+        else:
+            content = await asyncio.wrap_future(self._pool.submit(self._server.content, self._place(path), start, end))
+            if self._kept_bytes + len(content or b"") <= KEPT_BYTES:
+                self._kept[path, start, end] = content
+                self._kept_bytes += len(content or b"")
+        if content is None:
+            raise FileNotFoundError(path)
+        if content[:512].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+            raise self._server.login_page(self._place(path))
+        return content
+
+    async def _ls(self, path: str, detail: bool = False, **_: Any) -> list[str]:
+        names = await asyncio.wrap_future(self._pool.submit(self._server.children, self._place(path)))
+        return [f"{path.rstrip('/')}/{name}" for name in names]
+
+    def _place(self, path: str) -> Place:
+        return Place((*self._root, *filter(None, path.split("/")[1:])), self._server.url.query)
 
 
 @contextmanager
@@ -50,7 +92,7 @@ def open_arrays(path: Path) -> Iterator[ArrayCollection]:
 
 def _open_store(path: Path, is_remote: bool) -> AbstractContextManager[Any]:
     if is_remote:
-        from datakiln.grid.formats.remote_zarr import open_store
+        from datakiln.grid.formats.zarr import open_store
 
         return open_store(path / ZARR_STAND_IN)
     return closing(
@@ -119,3 +161,12 @@ def _fill_attribute(array: Any) -> dict[str, Any]:
     if stated is None and array.fill_value is not None and (array.metadata.zarr_format == 2 or array.fill_value != 0):
         return {"_FillValue": array.fill_value}
     return {}
+
+
+@contextmanager
+def open_store(stand_in: Path) -> Iterator[Any]:
+    """Yield the store that a file in the mirror stands for."""
+    content = json.loads(stand_in.read_bytes())
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, zarr.config.set({"async.concurrency": REQUESTS_AT_ONCE}):
+        files = _StoreFiles(Server(Access(content["access"])), tuple(content["parts"]), pool, asynchronous=True)
+        yield zarr.storage.FsspecStore(files, read_only=True, path="store")

@@ -1,4 +1,4 @@
-"""What each of a source's files holds. Planning opens a file when it is new or has changed, and never again."""
+"""Which files a source needs, and what each holds. Planning opens a file only when it is new or has changed."""
 
 import multiprocessing
 import os
@@ -7,21 +7,28 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from datakiln.core.cache import read_cached, write_cached
 from datakiln.core.errors import DataError, collected_warnings, prefixed, warn
+from datakiln.core.file_habits import FileHabits
 from datakiln.core.keys import ValueKeys, key_of
 from datakiln.core.progress import Progress
 from datakiln.core.sources import Source
 from datakiln.core.wording import counted
+from datakiln.grid.expression import Expression
 from datakiln.grid.field import Field, ReadOptions, RecordTimes, named_apart
-from datakiln.grid.formats.detection import format_of
+from datakiln.grid.formats.detection import format_of, patterns_of_data_in
 from datakiln.grid.formats.format import Format
 from datakiln.grid.names import find_name, folded
+from datakiln.grid.settings import GridSettings
 from datakiln.grid.source_settings import PlainSource, SourceSettings
+from datakiln.grid.timeline import DAY, HOUR, Timeline, seconds_of
+
+MOST_YEARS = 2000
 
 FILES_PER_TASK = 64
 BYTES_PER_TASK = 1 << 26
@@ -249,3 +256,43 @@ def _usable(folder: Path) -> Path | None:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return folder if os.access(folder, os.W_OK) else None
+
+
+def dates_needed(settings: GridSettings, source: object) -> list[datetime]:
+    """Return the start of each day, or of each hour that has a file, in the splits and their lead-ins."""
+    own = source if isinstance(source, SourceSettings) else settings.all_sources["source"]
+    timeline, moments = Timeline(settings.time_step), set[int]()
+    lags = [
+        max((max(lags) for lags in Expression(text).lags.values()), default=0) for text in settings.derived.values()
+    ]
+    history = settings.window - 1 + min(settings.leads, default=0) + sum(lags)
+    step = int(timeline.starts(1) - timeline.starts(0))
+    # Where a step is made of several records, which hours have one is not known.
+    interval = HOUR if own.aggregate or own.points or own.shift else min(step, DAY)
+    for name, split in settings.all_splits.items():
+        for dates in split.ranges:
+            first, stop = timeline.seconds_between(dates)
+            if stop - first > MOST_YEARS * 366 * DAY:
+                raise DataError(
+                    f"`{name}` spans over {MOST_YEARS:,} years, whose files cannot all be asked for.\nCorrect `splits`."
+                )
+            first = int(timeline.starts(max(0, int(timeline.steps_at(first)) - history))) - own.shift_seconds
+            # A total is stamped with its end, so the last one lies just past the split.
+            stop += bool(own.quantities or own.aggregate == "sum") - own.shift_seconds
+            moments.update(range(first - first % interval, stop, interval))
+    return list(_as_datetimes(sorted(moments)))
+
+
+def _as_datetimes(moments: list[int]) -> Iterator[datetime]:
+    origin = int(seconds_of("standard", 2000, 1, 1))
+    first, last = (int(seconds_of("standard", year, 1, 3)) for year in (1, 9999))
+    return (datetime(2000, 1, 1) + timedelta(seconds=moment - origin) for moment in moments if first <= moment <= last)
+
+
+FILES = FileHabits(
+    stays_packed=r".*\.(csvp?|tsvp?|tab|txt|dat|asc)\.gz|.*\.xlsx",
+    inside=patterns_of_data_in,
+    reads_remote_zarr=True,
+    dates_needed=dates_needed,
+)
+"""What the pipeline must know of a grid's files in order to download and unpack them."""

@@ -13,7 +13,7 @@ from numpy.lib.recfunctions import repack_fields
 
 from datakiln.grid.blocks import UNDATED
 from datakiln.grid.plan.catalog import Catalog
-from datakiln.grid.plan.dating import dated, is_dated_by_name
+from datakiln.grid.plan.records import dated, is_dated_by_name
 from datakiln.grid.plan.scheduling import ChannelTimes
 from datakiln.grid.plan.sources import PlannedChannel
 from datakiln.grid.plan.variables import SourceVariable

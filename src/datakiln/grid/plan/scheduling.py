@@ -12,12 +12,13 @@ from datakiln.grid.format import Aggregation, TimeStep
 from datakiln.grid.grid import Floats
 from datakiln.grid.plan.ambiguities import check_stamps, joins_tables, ranked, with_overlaps_ranked
 from datakiln.grid.plan.catalog import Catalog, FieldInFile, UnsettledError
-from datakiln.grid.plan.dating import dated, is_dated_by_name
 from datakiln.grid.plan.records import (
     Records,
     as_one_year,
+    dated,
     dated_records,
     in_year_zero,
+    is_dated_by_name,
     record_counts,
     rows_of,
     without_long_bounds,

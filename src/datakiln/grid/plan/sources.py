@@ -14,8 +14,7 @@ from datakiln.grid.format import HOURS_IN_STEP, Quantity, TimeStep
 from datakiln.grid.grid import Grid
 from datakiln.grid.names import find_name, folded
 from datakiln.grid.plan.catalog import Catalog, naming_source
-from datakiln.grid.plan.dating import dated
-from datakiln.grid.plan.records import dated_records, rows_of
+from datakiln.grid.plan.records import dated, dated_records, rows_of
 from datakiln.grid.plan.scheduling import HELD_PERIODS, ChannelTimes, check_precision, schedule_of
 from datakiln.grid.plan.variables import SourceChannel, SourceVariable, VariableFinder, offered_channels
 from datakiln.grid.schedule import BOUND_TOLERANCE, Schedule

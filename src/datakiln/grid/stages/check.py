@@ -16,8 +16,8 @@ from datakiln.grid.channel import Channel, Channels
 from datakiln.grid.format import EMPTY_CHANNELS_FILE, NORMALIZER_FILE
 from datakiln.grid.leaks import find_leaks
 from datakiln.grid.normalizer import read_stored_fit
+from datakiln.grid.stages.fit import find_other_meanings
 from datakiln.grid.stages.options import CheckOptions
-from datakiln.grid.stages.saved_fit import find_other_meanings
 from datakiln.grid.stages.value_counts import KEPT, MOST_CLASSES, Extremes, PeriodCounts
 
 FEWEST_ORDINARY = 8

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from datakiln.core.progress import Progress
 from datakiln.core.sources import Source
-from datakiln.grid.align.aggregate import angles_of, unit_vectors_of
-from datakiln.grid.align.points import Method, as_bins, merged, results_of
+from datakiln.grid.align.aggregate import Method, angles_of, as_bins, merged, results_of, unit_vectors_of
 from datakiln.grid.blocks import UNDATED, BlockWriter, block_name, counts_name, texts_name, write_indexes
 from datakiln.grid.field import Field, PointBatch, StoredMap
 from datakiln.grid.stages.formula import Formula, in_unit, only, without_missing_values
