@@ -1,6 +1,7 @@
 """Indexes, samples, and maps stitched from them."""
 
 import itertools
+import pickle
 import shutil
 
 import numpy as np
@@ -89,6 +90,23 @@ def test_the_stock_loader_gives_every_sample_with_two_workers(sea, start):
     batches = list(DataLoader(dataset, batch_size=32, num_workers=2, multiprocessing_context=start))
     for found, expected in zip(zip(*batches, strict=True), dataset.batch(range(len(dataset))), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected)
+
+
+@pytest.mark.parametrize("chosen", [slice(None), slice(None, None, -1), slice(1, 3)])
+def test_pytorch_stacks_the_very_samples_that_a_collate_function_hands_it(sea, chosen):
+    from torch.utils.data import DataLoader, default_collate
+
+    dataset = PatchDataset(sea.build(sparse_table()).folder, "train", mask=True, channels_first=True)
+    loader = DataLoader(dataset, batch_size=4, collate_fn=lambda samples: default_collate(samples[chosen]))
+    one_by_one = [dataset[position] for position in range(4)[chosen]]
+    for found, expected in zip(next(iter(loader)), default_collate(one_by_one), strict=True):
+        assert (found.dtype, found.is_contiguous()) == (expected.dtype, True)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_sample_of_a_batch_is_pickled_without_the_others(sea):
+    dataset = PatchDataset(sea.build(sparse_table()).folder, "train")
+    assert len(pickle.dumps(dataset.__getitems__(range(30))[0])) < 2 * len(pickle.dumps(dataset[0]))
 
 
 def stitched(dataset, predict):

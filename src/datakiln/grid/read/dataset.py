@@ -2,9 +2,11 @@
 
 import operator
 import os
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +18,9 @@ from datakiln.grid.read.patches import PatchCutter, SampleShape, Starts, best_la
 from datakiln.grid.read.split_files import OpenSplit, read_meta, sample_shape
 
 Sample = tuple[NDArray[Any], ...]
+
+_PYTORCH_COLLATION = "torch.utils.data._utils.collate"
+"""Where PyTorch keeps the table by which its documentation says to extend `default_collate`."""
 
 
 class PatchDataset(Reader):
@@ -86,7 +91,13 @@ class PatchDataset(Reader):
         )
 
     def __getitems__(self, indices: ArrayLike) -> list[Sample]:
-        return list(zip(*self.batch(indices), strict=True))
+        if collation := sys.modules.get(_PYTORCH_COLLATION):
+            collation.default_collate_fn_map[_SampleOfBatch] = _collate_without_copying
+        batch = self.batch(indices)
+        samples = list(map(_SampleOfBatch, zip(*batch, strict=True)))
+        for position, sample in enumerate(samples):
+            sample.batch, sample.position = batch, position
+        return list(samples)
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Leave out `indexes` while they are the stored ones, which a worker maps for itself."""
@@ -108,6 +119,29 @@ class PatchDataset(Reader):
         )
         self._stored_indexes = np.asarray(files[INDEX_FILE].open(partial(np.load, mmap_mode="r")))
         vars(self).setdefault("indexes", self._stored_indexes)
+
+
+class _SampleOfBatch(Sample):
+    """A sample whose arrays are views of a batch that is stacked already."""
+
+    batch: Sample
+    position: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle and copy as a plain tuple, without the rest of the batch."""
+        return tuple, (tuple(self),)
+
+
+def _collate_without_copying(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> Any:
+    """Hand PyTorch the samples' own batch, if they are all of it. Stacking takes longer than cutting them."""
+    collation, batch = sys.modules[_PYTORCH_COLLATION], cast(_SampleOfBatch, samples[0]).batch
+    is_whole = len(samples) == len(batch[0]) and all(
+        isinstance(sample, _SampleOfBatch) and sample.batch is batch and sample.position == position
+        for position, sample in enumerate(samples)
+    )
+    if is_whole:
+        return [collation.default_convert(part) for part in batch]
+    return collation.collate(list(map(tuple, samples)), collate_fn_map=collate_fn_map)
 
 
 class SampleCoordinates(dict[str, NDArray[Any]]):
