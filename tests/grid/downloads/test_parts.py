@@ -42,7 +42,8 @@ def test_a_new_month_decodes_its_year_and_the_series_and_leaves_the_other_splits
     downloads.build(sources, splits=SPLITS, window=3, norm_columns=None)
     assert set(downloads.ran) == {"load-sst-2000", "load-index-2000", "cube-test", "index-test", "check"}
     changed = {path.name for path in downloads.folder.iterdir() if path.stat().st_ino != inodes[path.name]}
-    assert {name for name in changed if "_test_" not in name} == {"manifest.json"}
+    assert changed - {"manifest.json"}
+    assert all("_test_" in name for name in changed - {"manifest.json"})
     assert downloads.label_times("test") == ["2003-01", "2003-02", "2003-03"]
 
 
