@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from datakiln.mesh import Trajectories
+from datakiln.mesh.planning import run_stages
 from datakiln.mesh.stages import decode
 from tests.mesh import solvers
 from tests.mesh.solvers import WRITERS, build, velocity, write_npz, write_pvd
@@ -123,3 +124,10 @@ def test_two_builds_give_the_same_bytes(project):
     project.configure(**{name: {"kind": "mesh", "source": source} for name in "ab"})
     project.build()
     assert project.manifest("a")["files"] == project.manifest("b")["files"]
+
+
+def test_large_runs_each_get_a_job(project, monkeypatch):
+    monkeypatch.setattr(run_stages, "LARGE_RUN_BYTES", 1)
+    write_runs(project, range(12))
+    assert len(splits_of(build(project, "runs/*/flow.npz"))) == 12
+    assert sum(stage.name == "decode" for stage in planned(project)) == 12

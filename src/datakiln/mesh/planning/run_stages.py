@@ -33,6 +33,8 @@ from datakiln.mesh.solvers.run_files import FORMATS
 GROUP_BYTES = 1e9
 FEWEST_GROUPS = 4
 MOST_GROUPS = 256
+# A run of this size takes seconds, and gets its own job. Among a few such runs, a hash would leave cores idle.
+LARGE_RUN_BYTES = 1e8
 # Opening a file takes about as long as decoding so many bytes.
 BYTES_PER_FILE = 50_000
 # The most that decoding holds of a frame, over its size in a compressed file.
@@ -97,6 +99,8 @@ def _groups(split: str, runs: Sequence[Run], run_bytes: int, share: float) -> li
     """
     wanted = min(max(len(runs) * run_bytes / GROUP_BYTES, FEWEST_GROUPS * share, 1), MOST_GROUPS)
     count = 2 ** math.ceil(math.log2(wanted))
+    if run_bytes >= LARGE_RUN_BYTES and len(runs) <= MOST_GROUPS:
+        count = MOST_GROUPS**2
     groups = defaultdict(list)
     for run in runs:
         groups[xxhash.xxh32_intdigest(run.name.encode(errors="surrogateescape")) % count].append(run)
