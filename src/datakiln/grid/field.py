@@ -7,7 +7,7 @@ without working out the file's layout again. So a field holds only plain values 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -131,6 +131,15 @@ class Field:
         if levels == self.levels:
             return self
         return replace(self, levels=levels, positions=dict(sorted(positions.items())))
+
+
+def levels_of(fields: Iterable[Field]) -> dict[str, list[Level]]:
+    """Return the values that any of the fields has along each dimension, in the order of their first mention."""
+    levels: dict[str, dict[Level, None]] = {}
+    for own in fields:
+        for dimension, values in own.levels.items():
+            levels.setdefault(dimension, {}).update(dict.fromkeys(values))
+    return {dimension: list(values) for dimension, values in levels.items()}
 
 
 def quantity_in(units: str) -> Quantity | None:

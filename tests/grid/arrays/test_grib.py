@@ -152,3 +152,42 @@ def test_a_missing_extra_is_named_before_any_job(kiln, monkeypatch):
         assert "pip install '.[grib]'" in kiln.refusal(source=path)
     assert not (kiln.folder / "logs").exists()
     kiln.build(source=path).assert_right(expected=RIGHT[:2])
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+@pytest.mark.parametrize("increment", [2, 9.999])
+def test_rows_lie_evenly_between_the_first_and_the_last_whatever_increment_is_stated(kiln, edition, increment):
+    keys = {"jDirectionIncrementInDegrees": increment}
+    path = kiln.folder / write(kiln, [message(edition, DAYS[0], RIGHT[0], **keys)])
+    np.testing.assert_allclose(field_in(path, "t").place.latitude.centres, [0, 10, 20, 30], atol=1e-9)
+
+
+def layer(top, bottom, **keys):
+    ends = {"First": top, "Second": bottom}
+    keys |= {f"typeOf{end}FixedSurface": 106 for end in ends} | {f"scaleFactorOf{end}FixedSurface": 0 for end in ends}
+    return keys | {f"scaledValueOf{end}FixedSurface": depth for end, depth in ends.items()}
+
+
+def test_a_layer_is_chosen_by_its_top_and_needs_its_bottom_only_where_tops_repeat(kiln):
+    layers, steps = [layer(0, 1), layer(1, 2)], list(enumerate(MONTHS[:2]))
+    path = write(kiln, (message(2, t, RIGHT[i] + n, **keys) for i, t in steps for n, keys in enumerate(layers)))
+    source = {"path": path, "variables": {"v": "t"}}
+    kiln.build_with(**source, select={"depthBelowLandLayer": 1}).assert_right(expected=RIGHT[:2] + 1)
+
+    layers.append(layer(1, 4))
+    write(kiln, (message(2, t, RIGHT[i] + n, **keys) for i, t in steps for n, keys in enumerate(layers)))
+    refusal = kiln.refusal(sources={"a": source | {"select": {"depthBelowLandLayer": 1}}})
+    assert "2 values of `bottomLevel` (2, 4)" in refusal
+    kiln.build_with(**source, select={"depthBelowLandLayer": 1, "bottomLevel": 4}).assert_right(expected=RIGHT[:2] + 2)
+
+
+def test_a_grid_that_a_message_only_names_is_refused_at_its_first_message(kiln, capfd):
+    def without_grid(level):
+        content = bytearray(message(1, DAYS[0], RIGHT[0], level=level))
+        start = 8 + int.from_bytes(content[8:11])
+        del content[start : start + int.from_bytes(content[start : start + 3])]
+        content[4:7], content[14], content[15] = len(content).to_bytes(3), 6, content[15] & 0x7F
+        return bytes(content)
+
+    assert "only names" in kiln.refusal(sources={"a": write(kiln, map(without_grid, range(100, 130)))})
+    assert len(capfd.readouterr().err.splitlines()) < 10

@@ -58,6 +58,7 @@ _AXES = (
 """The keys besides the level that tell apart what messages of one parameter hold, whatever their times."""
 _STATISTICS_OF_ENSEMBLES = ("em", "es", "taem", "taes")
 """The values of `dataType` by which ECMWF says in edition 1 what `derivedForecast` says in edition 2."""
+_EVENLY_SPACED = ("regular_ll", "rotated_ll")
 _PROJECTIONS = ("lambert", "lambert_azimuthal_equal_area", "mercator", "polar_stereographic")
 
 Sections = dict[int, tuple[int, int]]
@@ -150,6 +151,11 @@ class MessageFile:
             try:
                 if grid_type in _PROJECTIONS and eccodes.codes_get_long(handle, "scanningMode") & 0xE0 != 0x40:
                     return _projected_centres(handle)
+                if grid_type in _EVENLY_SPACED and eccodes.codes_get_long(handle, "Nj") > 1:
+                    # ecCodes steps by the stated increment, which edition 1 rounds to a thousandth of a degree and some
+                    # programs get wrong. Without one, it divides the distance between the first row and the last.
+                    eccodes.codes_set_long(handle, "ijDirectionIncrementGiven", 0)
+                    eccodes.codes_set_missing(handle, "jDirectionIncrement")
                 latitude = _in_rows(handle, eccodes.codes_get_double_array(handle, "latitudes"))
                 return latitude, _in_rows(handle, eccodes.codes_get_double_array(handle, "longitudes"))
             except eccodes.CodesInternalError as error:
@@ -341,6 +347,8 @@ def _header_and_timing(handle: Any) -> tuple[Header, _Timing]:
             f"a message has the product template {text('productDefinitionTemplateNumber')}, which ecCodes does not "
             "know.\nUse the tools of those who made it to convert it to NetCDF."
         )
+    if not eccodes.codes_is_defined(handle, _END.decode()):
+        raise ValueError("ecCodes lacks a template of a message, such as that of a grid which it only names")
     level_type, step_type = text("typeOfLevel"), text("stepType")
     if level_type == "unknown":
         code = _optional(handle, "typeOfFirstFixedSurface") or _optional(handle, "indicatorOfTypeOfLevel")

@@ -10,7 +10,7 @@ from typing import TypeVar
 from datakiln.core.errors import DataError, did_you_mean, prefixed
 from datakiln.core.findings import Findings
 from datakiln.grid.expression import Expression
-from datakiln.grid.field import Field, Level, is_same_level
+from datakiln.grid.field import Field, Level, is_same_level, levels_of
 from datakiln.grid.format import COORDINATES, Quantity
 from datakiln.grid.grid import Points
 from datakiln.grid.names import find_name, folded
@@ -235,25 +235,16 @@ class VariableFinder:
         return self._found[key]
 
     def _variable(self, name: str, choice: Mapping[str, Level]) -> SourceVariable:
-        catalog, levels = self._catalog, {}
-        places = catalog.named(name)
-        for dimension, values in self._dimensions(name).items():
-            if dimension in choice:
-                with prefixed(f"`{name}` of {catalog}"):
-                    levels[dimension] = _matching_level(dimension, choice[dimension], values)
-            elif not all(is_same_level(value, values[0]) for value in values) and not self._may_all_count(
-                name, dimension
-            ):
-                raise DataError(
-                    f"{catalog.path(catalog.files_by_contents[places[0][0]][0])}: `{name}` has "
-                    f"{len(values):,} values of "
-                    f"`{dimension}` ({levels_text(values)}), and a channel has one.\n"
-                    f"{catalog.advice(f'select: {{{dimension}: {_spelled(values[0])}}}')} "
-                    f"Or leave it out with `{'variables' if catalog.label else 'columns'}`."
-                )
+        catalog = self._catalog
+        with prefixed(f"`{name}` of {catalog}"):
+            levels = {
+                dimension: _matching_level(dimension, choice[dimension], values)
+                for dimension, values in self._dimensions(name).items()
+                if dimension in choice
+            }
         in_files = [
             FieldInFile(file, field, catalog.files[file].times[position])
-            for contents, position in places
+            for contents, position in catalog.named(name)
             if (field := contents.fields[position].at(levels))
             for file in catalog.files_by_contents[contents]
         ]
@@ -263,6 +254,7 @@ class VariableFinder:
         if not in_files:
             raise DataError(f"no file of {catalog} has `{name}` at {at_levels}.\nCorrect `select`.")
         in_files.sort(key=lambda found: found.file)
+        self._check_one_level(name, in_files)
         stored_name = in_files[0].field.name
         return SourceVariable(
             name,
@@ -276,22 +268,25 @@ class VariableFinder:
 
     def _dimensions(self, name: str) -> dict[str, list[Level]]:
         """Return the values that a variable has along each dimension that `select` can name."""
-        values: dict[str, dict[Level, None]] = {}
-        for contents, position in self._catalog.named(name):
-            for dimension, own in contents.fields[position].levels.items():
-                values.setdefault(dimension, {}).update(dict.fromkeys(own))
-            if (
-                times := self._catalog.files[self._catalog.files_by_contents[contents][0]].times[position]
-            ) and times.leads is not None:
-                values[times.lead_name] = dict.fromkeys(self.leads[times.lead_name])
-        return {dimension: list(own) for dimension, own in values.items()}
+        catalog, places = self._catalog, self._catalog.named(name)
+        levels = levels_of(contents.fields[position] for contents, position in places)
+        for contents, position in places:
+            times = catalog.files[catalog.files_by_contents[contents][0]].times[position]
+            if times and times.leads is not None:
+                levels[times.lead_name] = self.leads[times.lead_name]
+        return levels
 
-    def _may_all_count(self, name: str, dimension: str) -> bool:
-        """Lead times are told apart by when they are valid, and the depths of a profile by `where`."""
-        places = (contents.fields[position].place for contents, position in self._catalog.named(name))
-        return dimension in self.leads or any(
-            isinstance(place, Points) and place.depth_dimension == dimension for place in places
-        )
+    def _check_one_level(self, name: str, in_files: Sequence[FieldInFile]) -> None:
+        """Refuse a variable that still has several levels once `select` has narrowed its fields."""
+        catalog = self._catalog
+        for dimension, values in open_dimensions({found.field: None for found in in_files}).items():
+            if dimension not in self.leads:  # Lead times are told apart by when they are valid.
+                raise DataError(
+                    f"{catalog.path(in_files[0].file)}: `{name}` has {len(values):,} values of `{dimension}` "
+                    f"({levels_text(values)}), and a channel has one.\n"
+                    f"{catalog.advice(f'select: {{{dimension}: {_spelled(values[0])}}}')} "
+                    f"Or leave it out with `{'variables' if catalog.label else 'columns'}`."
+                )
 
     def _check_depths(self, variable: SourceVariable) -> None:
         """Refuse to average the depths of profiles, unless `select` or `where` chooses among them."""
@@ -342,6 +337,19 @@ class VariableFinder:
                 raise DataError(f"`select` makes more than {MOST_CHANNELS:,} channels.\nChoose fewer values.")
             choice = dict(zip(asked, values, strict=True))
             yield [_spelled(value) for name, value in choice.items() if isinstance(asked[name], tuple)], choice
+
+
+def open_dimensions(fields: Collection[Field]) -> dict[str, list[Level]]:
+    """Return the dimensions along which a variable's fields have several values, which `select` must choose among.
+
+    The depths of profiles are not among them, since `where` may choose those.
+    """
+    depths = {field.place.depth_dimension for field in fields if isinstance(field.place, Points)}
+    return {
+        dimension: values
+        for dimension, values in levels_of(fields).items()
+        if dimension not in depths and not all(is_same_level(value, values[0]) for value in values)
+    }
 
 
 def levels_text(values: Sequence[Level]) -> str:
