@@ -263,3 +263,21 @@ def test_real_solver_output_equals_what_pyvista_reads(samples, project, name):
             np.testing.assert_array_equal(sample[field], values.reshape(len(values), -1).astype("f4"))
     assert edges_of(sample) == edges_by_vtk(grid)
     assert name != "ensight" or sample["edge_index"].shape == (2, 58_850)
+
+
+def test_notes_of_a_reader_that_is_not_imported_are_passed_over(project):
+    """ParaView keeps them when it saves what it has read from Exodus."""
+    folder = solvers.write_series(project.folder / "run", velocity())
+    note = b'<InformationKey name="GLOBAL_VARIABLE" location="vtkAbsentReader">1</InformationKey></DataArray>'
+    for file in folder.iterdir():
+        assert b"</DataArray>" in file.read_bytes()
+        file.write_bytes(file.read_bytes().replace(b"</DataArray>", note))
+    np.testing.assert_allclose(first_run(build(project, folder))["U"], velocity(), rtol=1e-7)
+
+
+def test_an_ensight_file_from_windows_may_end_with_its_last_number(project):
+    case = solvers.write_ensight(project.folder / "run", velocity())
+    for file in case.parent.glob("p.*"):
+        text = file.read_text().rstrip()
+        file.write_text(f"{text[:-2]}0{text[-2:]}")  # An exponent of three digits.
+    np.testing.assert_array_equal(first_run(build(project, case))["p"], -velocity()[..., :1])

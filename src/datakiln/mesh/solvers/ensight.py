@@ -6,7 +6,7 @@ from pathlib import Path
 from datakiln.core.errors import DataError
 from datakiln.mesh.solvers.run_files import ensight_file_sets
 
-_WHOLE_ENDING = re.compile(rb"(\n|[eE][-+]\d\d) *$")
+_WHOLE_ENDING = re.compile(rb"(\n|[eE][-+]\d{2,3}) *$")
 
 
 def check_variable_files(case: Path) -> None:

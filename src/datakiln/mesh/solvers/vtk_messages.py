@@ -10,6 +10,7 @@ from datakiln.core.errors import DataError
 
 _HARMLESS = re.compile(
     "InformationKey"  # A note beside an array, such as its range, which VTK cannot read back if it is NaN.
+    "|Could not locate key"  # Such a note by a reader that is not imported, as in what ParaView saves from Exodus.
     "|Skipping BC_t node"  # A boundary of a CGNS file, which is then not there for `node_types` to name.
     "|with older reader version"
 )
