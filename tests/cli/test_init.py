@@ -8,7 +8,10 @@ import yaml
 
 from datakiln.archive import PackedFolder
 from datakiln.cli.proposals import datasets_text
-from datakiln.core.errors import DataError
+from datakiln.core.errors import DataError, DataWarning
+from tests.grid.arrays.field import DAYS, right_values
+from tests.grid.arrays.test_grib import layer, message
+from tests.grid.downloads.products import maps, months
 from tests.lab import sea_table
 from tests.project import EXAMPLE, Project
 
@@ -81,8 +84,8 @@ def test_init_overwrites_nothing_and_shows_the_lines_to_add(unbuilt_lab):
 
 
 def test_a_source_that_cannot_be_read_leaves_nothing_behind(unbuilt_lab):
-    for source, message in (("data/typo", "data/typo"), ("data/flow/meta.json", "data/flow/meta.json")):
-        assert message in unbuilt_lab.datakiln("init", "work", "data/files", source, check=False)
+    for source in ("data/typo", "data/flow/meta.json"):
+        assert source in unbuilt_lab.datakiln("init", "work", "data/files", source, check=False)
     assert not (unbuilt_lab.folder / "work").exists()
 
 
@@ -114,3 +117,44 @@ def test_init_restores_a_deleted_default_profile_and_keeps_the_config(unbuilt_la
     unbuilt_lab.datakiln("init", ".")
     assert "logger: [datakiln]" in (unbuilt_lab.folder / "profiles" / "default" / "config.yaml").read_text()
     assert unbuilt_lab.config_file.read_text() == config
+
+
+@pytest.mark.filterwarnings("ignore:.*check the guess")
+def test_a_models_variables_on_unlike_levels_get_the_levels_that_give_the_most_channels(project):
+    levels = {"z": (500, 700, 850), "u": (500, 850), "v": (500, 850), "w": (300,)}
+    kinds = [{"shortName": name, "level": level} for name, own in levels.items() for level in own]
+    kinds += [layer(0, 1), layer(1, 2)]
+    values = right_values(4)
+    messages = (message(2, day, values[step], **keys) for step, day in enumerate(DAYS[:4]) for keys in kinds)
+    (project.folder / "model.grib2").write_bytes(b"".join(messages))
+    text = datasets_text([project.folder / "model.grib2"], project.folder, [])
+    [source] = yaml.safe_load(text)["model"]["sources"].values()
+    assert source["select"] == {"isobaricInhPa": [500, 850], "depthBelowLandLayer": 0}
+    assert source["variables"] == ["z", "u", "v", "t"]
+    assert "left out: w" in text
+    project.config_file.write_text(f"datasets:\n{text}")
+    project.build()
+
+
+def test_a_product_of_another_time_is_said_to_make_a_dataset_of_its_own(tmp_path):
+    maps(months("2000-01"), names=("sst",)).to_netcdf(tmp_path / "sst.nc")
+    maps(months("2010-01"), names=("wind",)).to_netcdf(tmp_path / "wind.nc")
+    with pytest.warns(DataWarning, match="wind.nc shares no time and place"):
+        text = datasets_text([tmp_path / "sst.nc", tmp_path / "wind.nc"], tmp_path, [])
+    assert list(yaml.safe_load(text)) == ["sst", "wind"]
+
+
+def test_the_datasets_of_one_folder_are_named_after_their_files(tmp_path):
+    (tmp_path / "raw").mkdir()
+    maps(months("2000-01"), names=("sst",)).to_netcdf(tmp_path / "raw/sea.nc")
+    maps(months("2010-01"), names=("wind",)).to_netcdf(tmp_path / "raw/air.nc")
+    with pytest.warns(DataWarning, match="of its own"):
+        assert set(yaml.safe_load(datasets_text([tmp_path / "raw"], tmp_path, []))) == {"sea", "air"}
+
+
+def test_indexes_and_notes_beside_a_folders_data_are_passed_over(tmp_path):
+    (tmp_path / "raw").mkdir()
+    maps(months()).to_netcdf(tmp_path / "raw/sea.nc")
+    for name in ("sea.nc.md5", "sea.nc.5b7b6.idx", "README.txt"):
+        (tmp_path / "raw" / name).write_text("notes")
+    assert yaml.safe_load(datasets_text([tmp_path / "raw"], tmp_path, []))["raw"]["source"] == "raw/*.nc"

@@ -50,14 +50,18 @@ def datasets_text(
     sources = Arguments(list(map(str, given)), folder / TopLevel.model_fields["output_dir"].default, options or {})
     names = list(taken)
     lines: list[str] = []
-    for proposal in _proposals(sources.paths):
-        addresses = [address for argument in proposal.arguments for address in sources.addresses_of(argument)]
-        names.append(
-            _free_name([Path(str(address).rpartition("::")[2].partition("?hidden")[0]) for address in addresses], names)
-        )
+    proposals = _proposals(sources.paths)
+    for proposal in proposals:
+        source, *others = _with_source(proposal)
+        # The datasets that one folder gives are told apart by their own files.
+        is_shared = sum(other.arguments == proposal.arguments for other in proposals) > 1
+        paths = [source.value] if is_shared and isinstance(source.value, Path) else proposal.arguments
+        addresses = [str(address) for path in paths for address in sources.addresses_of(path)]
+        names.append(_free_name([Path(text.rpartition("::")[2].partition("?hidden")[0]) for text in addresses], names))
         settings = [
             Suggestion("kind", proposal.kind),
-            *_with_source(proposal),
+            source,
+            *others,
             *[Suggestion("storage_options", options)] * bool(options),
         ]
         lines += _yaml_lines(

@@ -83,7 +83,7 @@ def group_products(products: Sequence[Product]) -> tuple[list[list[Product]], li
             groups.append([product])
     left_out: list[Product] = []
     for product in (product for product in products if product not in leading):
-        hosts = [group for group in groups if (product.role or product.is_dated) and _overlaps(product, group)]
+        hosts = [group for group in groups if (product.role or product.is_dated) and overlaps(product, group)]
         max(hosts, key=len, default=left_out).append(product)
     return [sorted(group, key=products.index) for group in groups], left_out
 
@@ -135,7 +135,7 @@ def _with_role(product: Product, products: Sequence[Product]) -> Product:
 
 def _belongs(product: Product, group: Sequence[Product], meant_together: bool) -> bool:
     """Return whether a dated product adds to a group, rather than being another dataset of the same sort."""
-    if not _overlaps(product, group):
+    if not overlaps(product, group):
         return False
     if meant_together or any(other.files[0].argument == product.files[0].argument for other in group):
         return True
@@ -143,7 +143,7 @@ def _belongs(product: Product, group: Sequence[Product], meant_together: bool) -
     return not (repeats_a_variable or any(member.is_merged_table for member in (product, *group)))
 
 
-def _overlaps(product: Product, group: Sequence[Product]) -> bool:
+def overlaps(product: Product, group: Sequence[Product]) -> bool:
     """Return whether there is a place and a month at which all have data."""
     months = set.intersection(*(member.months for member in (product, *group) if member.is_dated))
     return bool(months) and common_extent([product, *group]) is not None

@@ -15,7 +15,7 @@ from datakiln.core.description import Suggestion
 from datakiln.core.description.globs import glob_for
 from datakiln.core.errors import DataError, warn
 from datakiln.core.sources import find_sources
-from datakiln.grid.describe.grouping import group_products, proposed_grid
+from datakiln.grid.describe.grouping import group_products, overlaps, proposed_grid
 from datakiln.grid.describe.products import STEP_SECONDS, NamedFile, Product, named_files, pattern_of, products_of
 from datakiln.grid.describe.proposed_source import (
     LIKELY_TARGETS,
@@ -56,6 +56,12 @@ def propose_datasets(arguments: Sequence[Path]) -> list[tuple[list[Path], list[S
         products = products_of(list(files.values()))
         groups, left_out = group_products([product for product in products if _has_channels(product)])
         datasets = [(_arguments_of(group), _dataset_settings(group, patterns, Path(scratch))) for group in groups]
+    for first, *_ in groups[1:]:
+        if not any(overlaps(first, group) for group in groups if first not in group):
+            warn(
+                f"{first} shares no time and place with the other sources, so it makes a dataset of its own. If its "
+                "year stands for every year, move it there with `time: climatology`."
+            )
     for product in [*left_out, *(product for product in products if not _has_channels(product))]:
         if not datasets:
             raise DataError(_why_left_out(product))
@@ -224,7 +230,8 @@ def _usable_steps(
     if not (labelled := complete & labels.steps_with_values(target, timeline)):
         products = " and ".join(str(source.product) for source in dated)
         raise DataError(
-            f"{products} have no time step with values in common.\nGive `init` files of one period, or one product."
+            f"The variables of {products} have no time step with values in common.\n"
+            "Give `init` more times, or files of one period."
         )
     for source, steps in dated.items():
         if source.product.place and (
@@ -318,9 +325,12 @@ def _why_left_out(product: Product) -> str:
         return next(
             filter(None, problems), f"{product} has no variable of numbers besides its coordinates.\nCheck the path."
         )
-    if not (product.role or product.is_dated):
-        return f"{product}: {next((times.problem for times in product.times if times.problem), 'it has no times.')}"
+    problem = next((times.problem for times in product.times if times.problem), None)
+    if problem and not product.role:
+        return f"{product}: {problem}"
     beside = "give it to `init` together with a dated grid or points that it overlaps"
+    if not (product.role or product.is_dated):
+        return f"{product} has no times.\nIf it has dates, name them `time`."
     if product.place is None:
         return (
             f"{product} has no latitude and longitude, and no other source has data at its times.\n"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,13 +14,13 @@ from numpy.typing import NDArray
 from datakiln.core.description import Suggestion
 from datakiln.core.errors import collected_warnings, warn
 from datakiln.grid.describe.products import STEP_SECONDS, Product
-from datakiln.grid.field import Field, FieldReader, Level, PointBatch
+from datakiln.grid.field import Field, FieldReader, Level, PointBatch, levels_of
 from datakiln.grid.format import TimeStep
 from datakiln.grid.grid import Points
-from datakiln.grid.names import find_name, folded, plain_name
+from datakiln.grid.names import folded, plain_name
 from datakiln.grid.plan.catalog import UnsettledError
 from datakiln.grid.plan.scheduling import HELD_PERIODS, schedule_of
-from datakiln.grid.plan.variables import SourceChannel, levels_text, offered_channels
+from datakiln.grid.plan.variables import SourceChannel, levels_text, offered_channels, open_dimensions
 from datakiln.grid.schedule import Schedule
 from datakiln.grid.timeline import DAY, Integers, Timeline
 
@@ -35,7 +36,8 @@ _ANCILLARY = re.compile(
 )
 _NO_MEASUREMENT = re.compile(
     r"(^|_)(id|ids|index|idx|number|num|no|code|expocode|cruise|station|platform|cycle|cast|bottle|row|lsm|landmask|"
-    r"land|sftlf|area|hh|mm|ss|hour|minute|second|doy|lat|lon|latitude|longitude|time|date)$|^(x|y|depth|pres|level)$"
+    r"land|sftlf|area|hh|mm|ss|hour|minute|second|doy|lat|lon|latitude|longitude|time|date)$|"
+    r"^(x|y|depth|pres|level|elev|elevation|alt|altitude)$"
 )
 
 
@@ -145,32 +147,35 @@ class ProposedSource:
             ).schedule
 
     def _choose_levels(self, keeps_levels: bool) -> None:
-        levels: dict[str, dict[Level, None]] = {}
-        for field in (field for named in self.product.files for field in named.file.contents.fields):
-            down_a_profile = (
-                field.place.depth_dimension if isinstance(field.place, Points) and field.place.depths else ""
-            )
-            for dimension in (
-                field.levels.keys() - {down_a_profile} if find_name(field.name, self.variables.values()) else ()
-            ):
-                levels.setdefault(f"{folded(field.name)}/{dimension}", {}).update(
-                    dict.fromkeys(field.levels[dimension])
-                )
-        several: dict[str, list[Level]] = {}
-        for key, own in ((key, own) for key, own in sorted(levels.items()) if len(own) > 1):
-            dimension = key.rpartition("/")[2]
-            several[dimension] = [value for value in several.get(dimension, own) if value in own] or list(own)
-        for dimension, values in several.items():
-            if keeps_levels and len(values) <= MOST_LEVELS_KEPT and ("lev" in dimension or "isobaric" in dimension):
-                self.settings["select"] = Suggestion(
-                    "select", self._merged("select", {dimension: list(map(_short, values))}), "a channel for each"
-                )
-            else:
-                self.choose(
-                    "select",
-                    {dimension: _short(values[0])},
-                    f"any of {levels_text(values[:MOST_LEVELS_KEPT])}, or a list of those",
-                )
+        """Set `select`, one dimension at a time, and leave out the variables that lack what it chooses."""
+        catalog = self.product.catalog()
+        fields = {
+            channel: [contents.fields[position] for contents, position in catalog.named(variable)]
+            for channel, variable in self.variables.items()
+        }
+        while dimension := next((name for own in fields.values() for name in open_dimensions(own)), None):
+            offered = {channel: levels_of(own).get(dimension, []) for channel, own in fields.items()}
+            chosen = self._select(dimension, list(offered.values()), keeps_levels)
+            for channel, levels in offered.items():
+                if levels and not set(chosen) <= set(levels):
+                    del fields[channel], self.variables[channel]
+                else:
+                    narrowed = (field.at({dimension: chosen[0]}) for field in fields[channel])
+                    fields[channel] = [field for field in narrowed if field]
+
+    def _select(self, dimension: str, offered: Sequence[list[Level]], keeps_levels: bool) -> list[Level]:
+        """Add to `select` the levels that give the most channels, and return them. `offered` are each variable's."""
+        lists = [levels for levels in offered if 1 < len(levels) <= MOST_LEVELS_KEPT]
+        if keeps_levels and lists and ("lev" in dimension or "isobaric" in dimension):
+            chosen = max(lists, key=lambda levels: len(levels) * sum(set(levels) <= set(own) for own in offered))
+            select = self._merged("select", {dimension: list(map(_short, chosen))})
+            self.settings["select"] = Suggestion("select", select, "a channel for each")
+            return chosen
+        uses = Counter(level for levels in offered for level in levels)
+        [(level, _)] = uses.most_common(1)
+        alternative = f"any of {levels_text(list(uses)[:MOST_LEVELS_KEPT])}, or a list of those"
+        self.choose("select", {dimension: _short(level)}, alternative)
+        return [level]
 
     def _looked_at(self, quantities: Any) -> Any:
         """Return `running_total` in place of `total` for an accumulation that falls only just after 00 UTC."""

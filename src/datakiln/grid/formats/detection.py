@@ -2,6 +2,7 @@
 
 import glob
 import posixpath
+import re
 import struct
 import warnings
 import zipfile
@@ -61,6 +62,8 @@ _BY_SUFFIX = {
     **dict.fromkeys((".tif", ".tiff"), "geotiff"),
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".asc", ".csvp", ".tsvp"), "csv"),
 }
+_BESIDE_DATA = re.compile(r"^\.|^readme|\.(idx|md5|sha\d+|aux\.xml)$", re.IGNORECASE)
+"""Names of what servers and tools leave beside the data, such as cfgrib's indexes."""
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _GEO_KEY_DIRECTORY = 34735
 _ZIP = b"PK\x03\x04"
@@ -105,13 +108,13 @@ def format_of(path: Path) -> Format:
         return FORMATS["grib"]  # ecCodes passes over whatever comes before the first message.
     raise UnknownFormatError(
         f"{path} is not NetCDF, GRIB, Zarr, GeoTIFF, feather, Parquet, CSV or TSV.\n"
-        "If it is damaged, download it again. Otherwise convert it to one of these formats."
+        "If it is damaged, download it again. Otherwise convert it to one of these formats, or leave it out."
     )
 
 
 def pattern_inside(folder: Path) -> str | None:
-    """Return a glob such as `*.nc` for a folder that holds nothing but files of one binary format."""
-    suffixes = {path.suffix for path in folder.iterdir() if not path.name.startswith(".")}
+    """Return a glob such as `*.nc` for a folder whose data is all of one binary format."""
+    suffixes = {path.suffix for path in folder.iterdir() if not _BESIDE_DATA.search(path.name)}
     if len(suffixes) != 1:
         return None
     [suffix] = suffixes
