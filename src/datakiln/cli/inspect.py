@@ -1,6 +1,7 @@
 """`datakiln inspect`, which describes a source or a result."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ from datakiln.core.wording import printable, size_text
 from datakiln.pipeline.kinds import KINDS, inspector, unknown_source
 
 MOST_DOWNLOADED_BYTES = 500e6
+PIPED_WIDTH = 400
+"""Columns for a file or a pipe, in which a name that is folded onto two lines could not be searched for."""
 
 
 def show_description(address: str, options: Mapping[str, Any]) -> None:
@@ -26,7 +29,8 @@ def show_description(address: str, options: Mapping[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         paths = Arguments([address], Path(scratch), options, MOST_DOWNLOADED_BYTES).paths
         tables = [table for path in paths for table in _describe_result(path) or _describe_source(path)]
-    console = rich.console.Console(markup=False, emoji=False, highlight=False)
+    width = None if sys.stdout.isatty() else PIPED_WIDTH
+    console = rich.console.Console(markup=False, emoji=False, highlight=False, width=width)
     for table in tables:
         shown = rich.table.Table(box=rich.box.SIMPLE_HEAD if table.columns else None, show_edge=False, pad_edge=False)
         shown.show_header = bool(table.columns)

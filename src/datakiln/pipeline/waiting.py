@@ -68,7 +68,7 @@ class Waiting:
             with naming(name):
                 return self.sources[name].pending
         except DataError:  # The job tries again, and its failure stops no other dataset.
-            return "ask for its sources again, which could not be listed"
+            return "look for its sources"
 
     def _with_borrowers(self, names: set[str]) -> set[str]:
         folders = [(self._config.output_dir / name).absolute() for name in names]

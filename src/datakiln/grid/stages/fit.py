@@ -129,8 +129,11 @@ def _scaling(fit: Fit, name: str, statistics: ChannelStatistics, split: str) -> 
     is_standard = fit.scaler_of(name) == "standard"
     if statistics.spread > (statistics.count * abs(statistics.center) * EPSILON if is_standard else 10 * EPSILON):
         return Scaling(statistics.center, statistics.spread)
-    remedy = "Set `scaler: standard` if it varies at all, or leave" if not is_standard else "Leave"
-    warn(f"`{name}` has no spread in {split}, so it is only shifted. {remedy} it out of `columns`.")
+    other_scaler = "" if is_standard else " Set `scaler: standard` if a few of its values differ."
+    warn(
+        f"`{name}` has no spread in {split}, so it is only shifted.{other_scaler} If it is constant there, "
+        f"give {split} more time steps, or leave the channel out."
+    )
     return Scaling(statistics.center, 1.0)
 
 

@@ -78,7 +78,8 @@ def suggest_for_runs(
             "lack or which cannot be read."
         )
     if (boundaries := _boundaries(look.parts, dimensions)) and NODE_TYPE not in fields:
-        suggestions.append(Suggestion("node_types", _suggested_types(boundaries), "other nodes are 0"))
+        comment = "a guess from the names; other nodes are 0. Number apart what a model must tell apart"
+        suggestions.append(Suggestion("node_types", _suggested_types(boundaries), comment))
     places = {place for place, _ in look.fields.values()} - {"run"}
     if named and look.is_steady and places == {"cells"}:
         suggestions.append(Suggestion("location", "cells", "values stay as solved; `nodes` averages them"))
@@ -96,10 +97,8 @@ def suggest_for_runs(
     try:
         assign_splits(runs, USUAL_SHARES)
     except DataError:
-        return [
-            *suggestions,
-            Suggestion("splits", {"train": 1}, "too few runs for shares; name some with globs"),
-        ], list(keys)
+        comment = "shares go by a hash of the names, which leaves a split of these few runs empty; name runs with globs"
+        return [*suggestions, Suggestion("splits", {"train": 1}, comment)], list(keys)
     return [*suggestions, Suggestion("splits", USUAL_SHARES)], list(keys)
 
 

@@ -38,12 +38,8 @@ def suggest_together(sources: Sequence[Path]) -> list[tuple[list[Path], list[Sug
         }
         is_whole_folder = folder in sources and [own for own, _ in products].count(folder) == 1 and len(splits) > 1
         value = folder if is_whole_folder else splits if len(splits) > 1 else next(iter(splits.values()))
-        datasets.append(
-            (
-                list(dict.fromkeys(files.values())),
-                [Suggestion("source", value, f"{counted(len(files), 'file')}; all features are kept")],
-            )
-        )
+        comment = f"{counted(len(files), 'file')}{', as `train`' * (len(splits) == 1)}; all features are kept"
+        datasets.append((list(dict.fromkeys(files.values())), [Suggestion("source", value, comment)]))
     return datasets
 
 
@@ -72,7 +68,7 @@ def describe(path: Path) -> list[TextTable] | None:
     ]
     title = f"The schema of the first {counted(summary.records, 'record')}"
     return [
-        TextTable("TFRecords", splits, ("split", "files", "size")),
+        TextTable("TFRecords", splits, ("split by name", "files", "size")),
         TextTable(title, rows, ("feature", "type", "a sample holds", "absent")),
     ]
 
