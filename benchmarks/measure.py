@@ -186,15 +186,13 @@ def chosen(description: str | None, cases: Mapping[str, Callable[[Path, int], No
 
 def memory_rows(cases: Mapping[str, Mapping[str, Run]]) -> None:
     """Each stage's peak beside what its rule asks for, which should be above it and at most 4 times it or 1 GB."""
-    labels = list(dict.fromkeys(label for stages in cases.values() for label in stages))
-    print("\n| Peak / asked for, in MB |", *(f"`{label.partition('-')[0]}` |" for label in labels))
-    print("|---" * (1 + len(labels)) + "|")
+    names = list(dict.fromkeys(label.partition("-")[0] for stages in cases.values() for label in stages))
+    print("\n| Peak / asked for, in MB |", *(f"`{name}` |" for name in names))
+    print("|---" * (1 + len(names)) + "|")
     for case, stages in cases.items():
-        print(
-            f"| {case} |",
-            *(f"{_memory_text(stages[label]) if label in stages else ''} |" for label in labels),
-            flush=True,
-        )
+        by_peak = sorted(stages.items(), key=lambda item: item[1].peak_mb)
+        largest = {label.partition("-")[0]: _memory_text(stage) for label, stage in by_peak}
+        print(f"| {case} |", *(f"{largest.get(name, '')} |" for name in names), flush=True)
 
 
 def _memory_text(stage: Run) -> str:
