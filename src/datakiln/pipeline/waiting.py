@@ -27,6 +27,7 @@ class Waiting:
         )
         self.sources = {name: DatasetSources(config.output_dir, config.datasets[name]) for name in names}
         self._pending = {name: self._work_before_planning(name) for name in names}
+        self._lenders = {name: self._with_lenders(name) for name in names}
         self._announced: set[str] = set()
         self.unfetched = self._with_borrowers({name for name in names if self._pending[name]})
         """Those with something to download or unpack."""
@@ -46,8 +47,7 @@ class Waiting:
 
     def checkpoints_before(self, dataset: str) -> list[str]:
         """Return the datasets whose checkpoints must have run before this one is planned."""
-        lenders = [name for name in self.sources if dataset in self._with_borrowers({name})]
-        return [name for name in lenders if self._pending[name] or self.made_by_rules[name]]
+        return [name for name in self._lenders[dataset] if self._pending[name] or self.made_by_rules[name]]
 
     def announce(self, dataset: str) -> str:
         """Force the dataset's checkpoint if it has work, and return what that is. Later calls return nothing."""
@@ -71,11 +71,13 @@ class Waiting:
             return "look for its sources"
 
     def _with_borrowers(self, names: set[str]) -> set[str]:
-        folders = [(self._config.output_dir / name).absolute() for name in names]
-        borrowers = {
-            name
-            for name in self.sources.keys() - names
-            for _, value in self._config.datasets[name]
-            if isinstance(value, Path) and any(map(value.absolute().is_relative_to, folders))
-        }
-        return self._with_borrowers(names | borrowers) if borrowers else names
+        return {name for name, lenders in self._lenders.items() if names.intersection(lenders)}
+
+    def _with_lenders(self, dataset: str) -> list[str]:
+        """Return a dataset and all that it borrows a file from, directly or not."""
+        found, results = [dataset], self._config.output_dir.absolute()
+        for name in found:
+            paths = (value.absolute() for _, value in self._config.datasets[name] if isinstance(value, Path))
+            folders = {folder for path in paths for folder in (path, *path.parents) if folder.parent == results}
+            found += sorted({folder.name for folder in folders}.intersection(self.sources).difference(found))
+        return found
