@@ -108,6 +108,8 @@ class Wiring:
         """Return the input of a dataset's rule `publish_<name>`."""
         if self._snakemake.is_spawned:
             return []
+        # Snakemake looks at a job's outputs even while it still waits for a checkpoint.
+        self._snakemake.let_replace_read_only(self._store(dataset).results / MANIFEST)
         plan = self._plan_when_fetched(dataset)
         self._work.of(plan)
         return [self._path(plan.store.receipt_file(plan.receipt_key))]

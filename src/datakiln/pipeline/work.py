@@ -83,7 +83,6 @@ class RunWork:
             # Snakemake takes a file that exists for done, unless its own triggers, which miss much, say otherwise.
             for file in (receipt, store.results / MANIFEST, *(entry.record_file for entry in found.damaged)):
                 snakemake.force(file)
-        snakemake.let_replace_read_only(store.results / MANIFEST)
         if snakemake.runs_jobs:
             apply_audit(plan, found)
             self._at_exit.callback(_follow_touch, DatasetStore(store.output_dir.absolute(), plan.name), _time_of(store))
