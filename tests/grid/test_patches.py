@@ -160,5 +160,6 @@ def test_new_data_that_does_not_fit_the_saved_normalizer_is_refused(sea, saved):
     assert "latitude 0.5 is off the axis" in sea.refusal(table.assign(latitude=table.latitude + 0.5), **saved)
     assert "longitude 11 is off the axis" in sea.refusal(table.assign(longitude=table.longitude + 1), **saved)
     assert "fitted with another `scaler`" in sea.refusal(table, scaler="robust", **saved)
+    saved["normalizer"].chmod(0o644)
     saved["normalizer"].write_text(str(SETTINGS))
     assert "is not a normalizer.json" in sea.refusal(table, **saved)

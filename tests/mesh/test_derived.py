@@ -173,6 +173,7 @@ def test_readers_name_what_is_not_there(project):
         FrameDataset(folder, "train", history=5)
     with pytest.raises(IndexError):
         FrameDataset(folder, "train")[15]
+    (folder / "train.h5").chmod(0o644)
     with (folder / "train.h5").open("ab") as file:
         file.write(b"more")
     with pytest.raises(DataError, match="not of the manifest's size"):

@@ -51,11 +51,11 @@ def test_a_refit_to_the_same_numbers_computes_nothing_of_the_borrower(pair):
 def test_a_normalizer_of_no_dataset_is_followed_by_its_content(pair):
     pair.build()
     saved = pair.folder / "saved.json"
-    shutil.copy(pair.results / "sea" / "normalizer.json", saved)
+    shutil.copyfile(pair.results / "sea" / "normalizer.json", saved)
     pair.change("new", normalizer="saved.json")
     pair.change("sea", splits={"train": [2000, 2001]})
     assert not NEW_STAGES & set(pair.build())
-    shutil.copy(pair.results / "sea" / "normalizer.json", saved)
+    shutil.copyfile(pair.results / "sea" / "normalizer.json", saved)
     assert "new/cube-new" in pair.build()
     assert normalizers(pair)[1] == saved.read_bytes()
 

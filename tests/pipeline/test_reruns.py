@@ -113,6 +113,7 @@ def test_a_target_is_brought_up_to_date_where_snakemake_itself_sees_no_change(la
         shutil.rmtree(lab.folder / ".snakemake")
         lab.change("sea", scaler="standard")
     else:
+        (lab.folder / target).chmod(0o644)
         (lab.folder / target).write_text("{}")
     lab.snakemake(target)
     assert (lab.folder / target).read_bytes() == lab.from_nothing()["sea/normalizer.json"]

@@ -88,6 +88,7 @@ def test_new_sources_must_fit_the_saved_normalizer_and_its_maps_must_be_its_own(
     with pytest.raises(DataError, match="latitude -85 is off the axis"):
         planned(project, saved | {"grid": {"resolution": 10}})
     maps = saved["normalizer"].with_suffix(".npz")
+    maps.chmod(0o644)
     maps.write_bytes(maps.read_bytes()[:-1])
     with pytest.raises(DataError, match="belongs to another normalizer"):
         build(project, saved)

@@ -14,6 +14,8 @@ from datakiln.grid import PatchDataset
 from tests.grid.tables import table_of
 from tests.project import Project
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(check the guess|of its own|the splits leave out)")
+
 DAYS = pd.date_range("2001-01-01", "2002-12-31")
 MONTHS = pd.date_range("2001-01-01", "2002-12-01", freq="MS")
 
