@@ -49,7 +49,7 @@ def test_one_datasets_parts_run_on_three_nodes_and_survive_the_failure_of_one(la
     paths = {"a": "data/sst_2000.nc", "b": "data/sst_2000.nc", "c": "data/download.zip"}
     sources = {name: {"path": path, "variables": {name: "sst"}} for name, path in paths.items()}
     sea = {"kind": "grid", "sources": sources, "target": "a", "splits": {"train": [2000, 2000]}}
-    lab.datasets = {"sea": sea | {"window": 3, "patch": 2}}
+    lab.datasets = {"sea": sea | {"window": 3, "patch": 2, "lead": 1}}
     lab.save()
     lab.hold("grid_load")
     run = lab.start(*SLURM, "--default-resources", "slurm_partition=spread")
