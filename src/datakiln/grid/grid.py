@@ -15,7 +15,7 @@ from datakiln.grid.format import MAX_AXIS
 from datakiln.grid.projection import Projection, shared_cells
 
 SNAP = 1e-4
-"""Coordinates so close are the same one. It is above float32's error at 360, and a third of a 30 m grid's spacing."""
+"""Coordinates so close are the same one, except on the finest grids. It is above float32's error at 360."""
 
 SAME_CENTRE = 0.02
 """Two centres are one if they differ by this share of the spacing, as when they were rounded to two decimals."""
@@ -84,6 +84,11 @@ class GridAxis:
         """The median distance between neighbours, or the width of the only cell."""
         return float(np.median(np.diff(self.centres) if len(self) > 1 else self.upper - self.lower))
 
+    @property
+    def snap(self) -> float:
+        """How close two coordinates on this axis are if they are the same one."""
+        return _snap_at(self.spacing)
+
     @cached_property
     def extent(self) -> tuple[float, float]:
         """The first and the last centre, with a region that lies at both ends of the axis labelled in one piece."""
@@ -113,14 +118,14 @@ class GridAxis:
         """
         low, high = ends or self.extent
         axis, positions = self.unrolled((low + high) / 2)
-        inside = np.flatnonzero((axis.centres >= low - SNAP) & (axis.centres <= high + SNAP))
+        inside = np.flatnonzero((axis.centres >= low - self.snap) & (axis.centres <= high + self.snap))
         once = inside[np.sort(np.unique(positions[inside], return_index=True)[1])]
         centres, lower, upper = (values[once].round(10) for values in (axis.centres, axis.lower, axis.upper))
         return type(self)(centres, lower, upper, self.is_longitude)
 
     def positions_of(self, centres: Floats) -> Positions:
         """Return the position of the cell that has each of these centres, in whatever convention; -1 where none has."""
-        tolerance = max(4 * SNAP, SAME_CENTRE * self.spacing if len(self) > 1 else 0)
+        tolerance = max(4 * self.snap, SAME_CENTRE * self.spacing if len(self) > 1 else 0)
         if self.is_longitude:
             west, east = self.centres[0] - tolerance, self.centres[-1] + tolerance
             centres = np.where((west <= centres) & (centres <= east), centres, (centres - west) % 360 + west)
@@ -430,7 +435,7 @@ def even_spacing(centres: NDArray[Any]) -> float | None:
 
 def is_multiple(distances: Floats, spacing: float) -> NDArray[np.bool_]:
     """Return which distances are whole multiples of the spacing, within `SAME_CENTRE`."""
-    return np.abs(distances - np.rint(distances / spacing) * spacing) <= max(SAME_CENTRE * spacing, SNAP)
+    return np.abs(distances - np.rint(distances / spacing) * spacing) <= max(SAME_CENTRE * spacing, _snap_at(spacing))
 
 
 def completed(role: str, centres: Floats) -> Floats:
@@ -446,6 +451,11 @@ def completed(role: str, centres: Floats) -> Floats:
             "Correct a mistyped one, or coarsen the grid."
         )
     return np.interp(np.arange(places[-1] + 1), places, centres)
+
+
+def _snap_at(spacing: float) -> float:
+    """Return `SNAP`, or less where cells are under 200 m wide, so that neighbours are never taken for one."""
+    return min(SNAP, spacing / 16)
 
 
 def _outline(latitude: Floats, longitude: Floats, stride: int = 1) -> tuple[GridAxis, GridAxis]:

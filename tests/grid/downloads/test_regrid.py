@@ -178,3 +178,15 @@ def test_a_sheared_grid_across_the_seam_gives_the_field_that_it_samples(method):
     np.testing.assert_allclose(found[:, inside], expected[:, inside], atol=0.01 if method == "bilinear" else 1.2)
     assert abs(np.mean((found - expected)[:, inside])) < 0.05
     assert np.isnan(found[:, target.longitude.centres < 170]).all()
+
+
+@pytest.mark.parametrize("spacing", [1 / 12000, 1 / 3600], ids=["10 m", "30 m"])
+def test_the_finest_grids_keep_their_cells_and_half_a_cell_is_a_shift(downloads, spacing):
+    rows, columns = 47 + spacing * np.arange(6), 8 + spacing * np.arange(8)
+    fine = maps(months(), rows, columns)
+    assert_same(downloads.build(None, source=downloads.save("fine.nc", fine))["v"], fine.v)
+
+    shifted = maps(months(), rows, columns + spacing / 2, names=("w",), seed=1)
+    sources = {"a": "fine.nc", "b": {"path": downloads.save("shifted.nc", shifted), "regrid": "bilinear"}}
+    found = downloads.build(sources, grid={"like": "a"})["w"]
+    assert_same(found[..., 1:], (shifted.w.values[..., 1:] + shifted.w.values[..., :-1]) / 2, 1e-5)

@@ -189,7 +189,7 @@ class _Bracket:
         pair = np.stack([above - 1, above]).clip(0, len(axis) - 1)
         distance = axis.centres[pair[1]] - axis.centres[pair[0]]
         along = np.divide(centres - axis.centres[pair[0]], distance, out=np.zeros(len(centres)), where=distance > 0)
-        holds = (axis.lower[pair] - SNAP <= centres) & (centres <= axis.upper[pair] + SNAP)
+        holds = (axis.lower[pair] - source.snap <= centres) & (centres <= axis.upper[pair] + source.snap)
         # Cells that do not touch, such as the two ends of a region, are not interpolated between.
         apart = axis.lower[pair[1]] - axis.upper[pair[0]] > source.spacing / 2
         along = np.where(apart, holds[1], along)

@@ -113,16 +113,17 @@ def _union(grids: Sequence[Grid], as_found: bool) -> Grid:
     in_both_conventions = longitudes.min() < -SNAP and ((longitudes > 180 + SNAP) & (longitudes <= 360)).any()
     if not as_found and (in_both_conventions or (len(grids) > 1 and np.ptp(longitudes) > 360 - SNAP)):
         longitudes = longitudes - 360 * np.floor((longitudes + SNAP) / 360)
-    axes = {"latitude": _distinct(latitudes), "longitude": _distinct(longitudes)}
+    snap = min(axis.snap for grid in grids for axis in (grid.latitude, grid.longitude))
+    axes = {"latitude": _distinct(latitudes, snap), "longitude": _distinct(longitudes, snap)}
     union = Grid.of(*(centres if as_found else completed(role, centres) for role, centres in axes.items()))
     # Only the file's own description has the bounds of its cells.
     return next((grid for grid in grids if grid.has_order_of(union)), union)
 
 
-def _distinct(coordinates: Floats) -> Floats:
-    """Return the ascending coordinates, with the first that came for any that are within `SNAP` of each other."""
+def _distinct(coordinates: Floats, snap: float) -> Floats:
+    """Return the ascending coordinates, with the first that came for any that are within `snap` of each other."""
     order = np.argsort(coordinates, kind="stable")
-    starts = np.flatnonzero(np.diff(coordinates[order], prepend=-np.inf) > SNAP)
+    starts = np.flatnonzero(np.diff(coordinates[order], prepend=-np.inf) > snap)
     return coordinates[np.minimum.reduceat(order, starts)]
 
 

@@ -13,7 +13,7 @@ from datakiln.grid.align.sun import insolation
 from datakiln.grid.blocks import Blocks, dtype_of
 from datakiln.grid.channel import EXPRESSION_COORDINATES, Channel, Channels
 from datakiln.grid.expression import Expression
-from datakiln.grid.grid import SNAP, Grid
+from datakiln.grid.grid import Grid
 from datakiln.grid.normalizer import Fit, NormalizerMaps, climatology_slots
 from datakiln.grid.stages.options import BlockInput, Box
 from datakiln.grid.timeline import Integers
@@ -135,13 +135,13 @@ def rows_of(values: NDArray[Any], rows: slice) -> NDArray[Any]:
 
 def held_out_cells(boxes: Sequence[Box], grid: Grid) -> NDArray[np.bool_]:
     """Return a map of whether each cell's centre lies in one of the boxes."""
-    held_out = np.zeros(grid.shape, bool)
+    held_out, snap = np.zeros(grid.shape, bool), min(grid.latitude.snap, grid.longitude.snap)
     for number, (parallels, meridians) in enumerate(boxes, 1):
         latitude, longitude = grid.centres()
         (south, north), (west, east) = parallels or (-np.inf, np.inf), meridians or (0, 360)
         width = east - west if east >= west else (east - west) % 360
-        inside = (latitude >= south - SNAP) & (latitude <= north + SNAP)
-        inside = inside & ((longitude - west + SNAP) % 360 <= width + 2 * SNAP)
+        inside = (latitude >= south - snap) & (latitude <= north + snap)
+        inside = inside & ((longitude - west + snap) % 360 <= width + 2 * snap)
         if not inside.any():
             raise DataError(
                 f"box {number} of `holdout` holds no cell's centre: the grid has {grid}.\nCorrect or widen it."
