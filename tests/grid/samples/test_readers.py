@@ -87,12 +87,15 @@ def bytes_read_from_disk():
 def test_a_cube_that_is_not_in_memory_is_read_little_beyond_the_samples(tmp_path, shape, is_time_first, most):
     path, cube = tmp_path / "cube.npy", np.random.default_rng(0).random((20, 40, 600, 14), np.float32)
     np.save(path, np.ascontiguousarray(np.moveaxis(cube, 2, 0)) if is_time_first else cube)
+    dimensions = TIME_FIRST if is_time_first else CELLS_FIRST
+    starts = np.array([[0, 0, 300]] if is_time_first else [[9, 37, 300], [14, 3, 500]])
+    PatchCutter(path, shape, dimensions=dimensions).cut(starts)  # The code that it needs may be on the disk too.
     with path.open("rb") as file:
         os.fsync(file.fileno())
-        cutter = PatchCutter(path, shape, dimensions=TIME_FIRST if is_time_first else CELLS_FIRST)
+        cutter = PatchCutter(path, shape, dimensions=dimensions)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     before = bytes_read_from_disk()
-    x, _ = cutter.cut(np.array([[0, 0, 300]] if is_time_first else [[9, 37, 300], [14, 3, 500]]))
+    x, _ = cutter.cut(starts)
     if not (read := bytes_read_from_disk() - before):
         pytest.skip("this file system has no disk behind it")
     assert read <= most * x.nbytes
