@@ -284,3 +284,33 @@ def test_products_that_share_no_step_build_one_at_a_time(data, init):
     with pytest.raises(DataError, match=r"a.nc and .*b.nc have no time step with values in common"):
         init(data / "a.nc", data / "b.nc")
     assert init(data / "a.nc")[1]["a"]["target"] == "sst"
+
+
+def test_a_floats_profiles_are_learnt_from_its_measurements_and_not_from_its_dates_or_cycles(data, init):
+    along, down = ("N_PROF",), ("N_PROF", "N_LEVELS")
+    days, steps = {"units": "days since 2001-01-01"}, np.arange(24.0)
+    variables = {
+        "CYCLE_NUMBER_ADJUSTED": (along, steps),
+        "JULD": (along, 30.5 * steps + 10, days | {"standard_name": "time"}),
+        "FIXED_AT": (along, 30.5 * steps + 10.1, days),
+        "LATITUDE": (along, steps / 2),
+        "LONGITUDE": (along, steps**1.1),
+        "PRES": (down, np.tile([5.0, 500], (24, 1)), {"units": "decibar", "axis": "Z"}),
+        "TEMP": (down, np.column_stack([20 + steps / 10, 4 + 0 * steps]), {"units": "degree_Celsius"}),
+    }
+    xr.Dataset(variables).to_netcdf(data / "float.nc")
+    _, datasets = init(data / "float.nc")
+    assert datasets["float"]["target"] == "TEMP"
+
+
+def test_a_map_without_dates_does_not_stand_in_for_the_dated_variable_with_levels(data, init):
+    xr.merge([field("relief"), field("theta", MONTHS, depth=[5, 10])]).to_netcdf(data / "model.nc")
+    _, datasets = init(data / "model.nc")
+    assert datasets["model"]["target"] == "theta"
+
+
+def test_a_forecasts_lone_last_step_makes_no_split(data, init):
+    times = pd.Timestamp("2001-01-01") + pd.to_timedelta([0, 3, 6, 9, 48], "h")
+    field("t2m", times).to_netcdf(data / "run.nc")
+    _, datasets = init(data / "run.nc")
+    assert datasets["run"]["splits"] == {"train": ["2001-01-01", "2001-01-01"]}

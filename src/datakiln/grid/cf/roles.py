@@ -50,6 +50,7 @@ class Roles:
         self.chosen = {role: self._find_chosen(role, name) for role, name in chosen.items()}
         """The name of the array or dimension that the setting `coordinates` gives for each role."""
         companions = {name for name, array in self.arrays.items() if self._looks_like_bounds(array)}
+        companions |= {name for name, array in self.arrays.items() if array.text("cf_role").endswith("_connectivity")}
         self._attached = set(collection.attribute("coordinates").split())
         for array in self.arrays.values():
             companions.update(self.referred_to(array, "bounds", "climatology", "edges"))

@@ -20,7 +20,7 @@ from datakiln.grid.field import Field, ReadOptions, RecordTimes
 from datakiln.grid.format import COORDINATES, HOURS_IN_STEP, TimeStep
 from datakiln.grid.formats.detection import format_of, is_source, pattern_inside
 from datakiln.grid.grid import Grid, Points
-from datakiln.grid.names import folded
+from datakiln.grid.names import folded, plain_name
 from datakiln.grid.plan.catalog import Catalog, FieldInFile, SourceFile, describe_files, files_text
 from datakiln.grid.plan.grids import is_on_lattice
 from datakiln.grid.plan.records import dated
@@ -41,6 +41,17 @@ _SPELLINGS = {
     3: {"day": 3},
 }
 
+# By the last word of their names: variables that describe another's quality, and those that say where or which.
+_ANCILLARY = re.compile(
+    r"(^|_)(count|n?obs|std|stddev|sd|se|variance|median|err|error|unc|uncertainty|flags?|qc|mask|quality_level)$"
+)
+_NO_MEASUREMENT = re.compile(
+    r"(^|_)(id|ids|index|idx|number|num|no|code|expocode|cruise|station|platform|cycle|cast|bottle|row|lsm|landmask|"
+    r"land|sftlf|area|hh|mm|ss|hour|minute|second|doy|lat|lon|latitude|longitude|time|date)$|"
+    r"(^|_)(cycle|juld|pres)_|^(x|y|depth|pres|level|elev|elevation|alt|altitude)$"
+)
+_UNITS_OF_COORDINATES = re.compile(r" since |^degrees?_?(north|east)$")
+
 STEP_SECONDS: dict[TimeStep, float] = {
     **{step: hours * HOUR for step, hours in HOURS_IN_STEP.items()},
     "day": DAY,
@@ -59,7 +70,7 @@ class DatedNames(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NamedFile:
-    """One file, and the argument by which the user named it. Its main variable is the first that has a place."""
+    """One file, and the argument by which the user named it. Its main variable is the first dated measurement."""
 
     file: SourceFile
     argument: Path
@@ -75,16 +86,27 @@ class NamedFile:
     @cached_property
     def main(self) -> int:
         """The position of the main variable."""
-        fields, times = self.file.contents.fields, self.file.times
-        return min(range(len(fields)), key=lambda number: (fields[number].place is None, times[number] is None))
+        fields = zip(self.file.contents.fields, self.file.times, strict=True)
+        ranks = [(field.place is None, times is None, not is_measurement(field)) for field, times in fields]
+        return ranks.index(min(ranks))
+
+    @property
+    def main_field(self) -> Field:
+        return self.file.contents.fields[self.main]
 
     @property
     def place(self) -> Grid | Points | None:
-        return self.file.contents.fields[self.main].place
+        return self.main_field.place
 
     @property
     def times(self) -> RecordTimes | None:
         return self.file.times[self.main]
+
+    @cached_property
+    def undated(self) -> set[str]:
+        """The names of the variables that have no times."""
+        fields = zip(self.file.contents.fields, self.file.times, strict=True)
+        return {field.name for field, times in fields if times is None}
 
     @cached_property
     def variables(self) -> dict[str, Field]:
@@ -136,10 +158,7 @@ class Product:
     @cached_property
     def times(self) -> list[RecordTimes]:
         """The times of each file that has any, be it by its name."""
-        in_files = [
-            FieldInFile(number, named.file.contents.fields[named.main], named.times)
-            for number, named in enumerate(self.files)
-        ]
+        in_files = [FieldInFile(number, named.main_field, named.times) for number, named in enumerate(self.files)]
         in_files = dated(self.catalog(time=self.role), in_files) if self.pattern else in_files
         return [found.times for found in in_files if found.times]
 
@@ -171,6 +190,19 @@ class Product:
         if STEP_SECONDS["month"] < spacing < 0.6 * STEP_SECONDS["year"]:
             return "month"  # Seasons keep their month, where a year would average them away.
         return next((step for step, seconds in STEP_SECONDS.items() if seconds > 0.9 * spacing), "year")
+
+
+def is_ancillary(field: Field) -> bool:
+    """Return whether a variable only describes the quality of another."""
+    return bool(_ANCILLARY.search(plain_name(field.name)))
+
+
+def is_measurement(field: Field) -> bool:
+    """Return whether a variable can be a target, and is no identifier, coordinate, flag or mask."""
+    depths = field.place.depths if isinstance(field.place, Points) else ()
+    locates = _NO_MEASUREMENT.search(plain_name(field.name)) or _UNITS_OF_COORDINATES.search(field.units)
+    is_other = locates or field.name in depths or is_ancillary(field)
+    return not (is_other or field.quantity == "class" or field.is_passed_over or field.is_text)
 
 
 def pattern_of(argument: Path) -> Path | None:

@@ -16,11 +16,18 @@ from datakiln.core.description.globs import glob_for
 from datakiln.core.errors import DataError, warn
 from datakiln.core.sources import find_sources
 from datakiln.grid.describe.grouping import group_products, overlaps, proposed_grid
-from datakiln.grid.describe.products import STEP_SECONDS, NamedFile, Product, named_files, pattern_of, products_of
+from datakiln.grid.describe.products import (
+    STEP_SECONDS,
+    NamedFile,
+    Product,
+    is_measurement,
+    named_files,
+    pattern_of,
+    products_of,
+)
 from datakiln.grid.describe.proposed_source import (
     LIKELY_TARGETS,
     ProposedSource,
-    is_measurement,
     likely_target,
     listed,
     usable_variables,
@@ -99,6 +106,8 @@ def _dataset_settings(products: Sequence[Product], patterns: Mapping[Path, Path]
     timeline = Timeline(step, next(product for product in products if product.is_dated).times[0].calendar)
     complete, labelled = _usable_steps(list(sources.values()), labels, target, timeline)
     is_forecast = is_forecast and len(labelled & {step + 1 for step in complete}) > 1
+    if is_forecast:  # A step without neighbours is neither a label nor an input.
+        labelled = {step for step in labelled if step - 1 in complete or step + 1 in labelled}
     splits = _splits(timeline, sorted(labelled), needs_a_step_before=is_forecast)
     window = _window(timeline, splits, complete, labelled, is_forecast=is_forecast)
     settings += [

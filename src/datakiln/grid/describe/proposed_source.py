@@ -1,7 +1,6 @@
 """The settings that `init` proposes for one source. The planner is asked, and each setting that it misses is added."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,11 +12,10 @@ from numpy.typing import NDArray
 
 from datakiln.core.description import Suggestion
 from datakiln.core.errors import collected_warnings, warn
-from datakiln.grid.describe.products import STEP_SECONDS, Product
+from datakiln.grid.describe.products import STEP_SECONDS, Product, is_ancillary, is_measurement
 from datakiln.grid.field import Field, FieldReader, Level, PointBatch, levels_of
 from datakiln.grid.format import TimeStep
-from datakiln.grid.grid import Points
-from datakiln.grid.names import folded, plain_name
+from datakiln.grid.names import folded
 from datakiln.grid.plan.catalog import UnsettledError
 from datakiln.grid.plan.scheduling import HELD_PERIODS, schedule_of
 from datakiln.grid.plan.variables import SourceChannel, levels_text, offered_channels, open_dimensions
@@ -29,16 +27,6 @@ MOST_NAMES_LISTED = 8
 MOST_LEVELS_KEPT = 40
 RECORDS_OF_A_DAY = 26
 """So many records of an accumulation are looked at, to see whether it adds up through the day."""
-
-# By the last word of their names: variables that describe another's quality, and those that say where or which.
-_ANCILLARY = re.compile(
-    r"(^|_)(count|n?obs|std|stddev|sd|se|variance|median|err|error|unc|uncertainty|flags?|qc|mask|quality_level)$"
-)
-_NO_MEASUREMENT = re.compile(
-    r"(^|_)(id|ids|index|idx|number|num|no|code|expocode|cruise|station|platform|cycle|cast|bottle|row|lsm|landmask|"
-    r"land|sftlf|area|hh|mm|ss|hour|minute|second|doy|lat|lon|latitude|longitude|time|date)$|"
-    r"^(x|y|depth|pres|level|elev|elevation|alt|altitude)$"
-)
 
 
 class ProposedSource:
@@ -229,18 +217,14 @@ def usable_variables(product: Product, *, among_others: bool, keeps_levels: bool
     fields = [field for field in fields if not field.is_passed_over] or fields
     if not keeps_levels and not product.is_points:
         flat = [field for field in fields if all(len(values) == 1 for values in field.levels.values())]
-        fields = flat or [field for field in fields if field.levels == fields[0].levels]
+        first = product.files[0]
+        if first.times and all(field.name in first.undated for field in flat):
+            flat = []  # Such maps, like the relief, only accompany a model's variables.
+        fields = flat or [field for field in fields if field.levels.keys() == first.main_field.levels.keys()] or fields
     if among_others or product.is_points:
-        fields = [field for field in fields if not _ANCILLARY.search(plain_name(field.name))] or fields
+        fields = [field for field in fields if not is_ancillary(field)] or fields
     # A ship's other columns exist only where the label does, so as inputs they would give its place away.
     return [field.name for field in ([likely_target(fields, product)] if product.is_points else fields)]
-
-
-def is_measurement(field: Field) -> bool:
-    """Return whether a variable can be a target, and is no identifier, coordinate, flag or mask."""
-    name, depths = plain_name(field.name), field.place.depths if isinstance(field.place, Points) else ()
-    is_other = _ANCILLARY.search(name) or _NO_MEASUREMENT.search(name) or field.name in depths
-    return not (is_other or field.quantity == "class" or field.is_passed_over)
 
 
 def likely_target(fields: Sequence[Field], product: Product) -> Field:
