@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.grid.arrays.field import LATITUDES, LONGITUDES, MONTHS, field, opened, right_values
+from datakiln.grid.grid import Grid, Points
+from tests.grid.arrays.field import LATITUDES, LONGITUDES, MONTHS, field, field_in, opened, right_values
 
 IRIS = Path(iris_sample_data.path)
 EUROPE = {"grid": {"resolution": 2, "latitude": [44, 56], "longitude": [8, 28]}}
@@ -190,3 +191,12 @@ def test_variables_in_a_group_and_on_a_second_grid_are_found(kiln):
     field().to_netcdf(kiln.file, "a", group="Grid")
     kiln.build_with(variables=["v"]).assert_right()
     kiln.build_with(variables={"v": "other"}).assert_right(expected=right_values()[:, :2])
+
+
+@pytest.mark.parametrize(("feature_type", "place"), [("GRID", Grid), ("trajectory", Points)])
+def test_the_feature_type_that_thredds_gives_a_grid_does_not_scatter_it(tmp_path, feature_type, place):
+    dataset = field().rename(lat="y", lon="x")
+    places = {"lat": dataset.y + dataset.x / 50, "lon": dataset.x + dataset.y / 50}
+    dataset = dataset.assign_coords({name: own.transpose("y", "x") for name, own in places.items()})
+    dataset.drop_vars(["y", "x"]).assign_attrs(featureType=feature_type).to_netcdf(tmp_path / "a.nc")
+    assert isinstance(field_in(tmp_path / "a.nc").place, place)

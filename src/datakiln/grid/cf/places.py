@@ -149,7 +149,9 @@ def grid_of(roles: Roles, places: PlaceCoordinates) -> tuple[Grid, geometry.MapO
     """Return the grid of these coordinates, or None if they form none, as along a ship's track."""
     file, names = roles.collection, (places.latitude, places.longitude)
     is_empty = not all(roles.sizes[name] for name in places.dimensions)
-    if not places.are_separate_axes and (is_empty or file.attribute("featureType")):
+    # CF's feature types are all of scattered points, but THREDDS also gives one to the grids that it serves.
+    is_scattered = file.attribute("featureType").lower() not in ("", "grid", "curvilinear")
+    if not places.are_separate_axes and (is_empty or is_scattered):
         return None
     shape = [roles.sizes.get(name, 1) for name in places.map_dimensions(file)]
     if places.are_separate_axes and not places.crs:
