@@ -48,7 +48,8 @@ class Projection:
 
     def __str__(self) -> str:
         name = self.as_cf().get("grid_mapping_name", "projected").replace("_", " ")
-        return f"a {name} grid of {len(self.y):,} x {len(self.x):,} cells"
+        article = "an" if name[0] in "aeiou" else "a"
+        return f"{article} {name} grid of {len(self.y):,} x {len(self.x):,} cells"
 
     @cached_property
     def centres(self) -> tuple[Floats, Floats]:
