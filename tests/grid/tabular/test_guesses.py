@@ -314,3 +314,10 @@ def test_a_forecasts_lone_last_step_makes_no_split(data, init):
     field("t2m", times).to_netcdf(data / "run.nc")
     _, datasets = init(data / "run.nc")
     assert datasets["run"]["splits"] == {"train": ["2001-01-01", "2001-01-01"]}
+
+
+@pytest.mark.parametrize("name", ["PRES_surface", "seasonal_cycle_amplitude"])
+def test_a_measurement_whose_name_only_holds_that_of_a_coordinate_is_the_target(data, init, name):
+    field(name, MONTHS).to_netcdf(data / "model.nc")
+    _, datasets = init(data / "model.nc", build=False)
+    assert datasets["model"]["target"] == name

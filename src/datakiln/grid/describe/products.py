@@ -41,14 +41,14 @@ _SPELLINGS = {
     3: {"day": 3},
 }
 
-# By the last word of their names: variables that describe another's quality, and those that say where or which.
+# By their names: variables that describe another's quality, and those that say where or which.
 _ANCILLARY = re.compile(
     r"(^|_)(count|n?obs|std|stddev|sd|se|variance|median|err|error|unc|uncertainty|flags?|qc|mask|quality_level)$"
 )
 _NO_MEASUREMENT = re.compile(
     r"(^|_)(id|ids|index|idx|number|num|no|code|expocode|cruise|station|platform|cycle|cast|bottle|row|lsm|landmask|"
     r"land|sftlf|area|hh|mm|ss|hour|minute|second|doy|lat|lon|latitude|longitude|time|date)$|"
-    r"(^|_)(cycle|juld|pres)_|^(x|y|depth|pres|level|elev|elevation|alt|altitude)$"
+    r"^(cycle_number|juld|pres_adjusted)|^(x|y|depth|pres|level|elev|elevation|alt|altitude)$"
 )
 _UNITS_OF_COORDINATES = re.compile(r" since |^degrees?_?(north|east)$")
 
