@@ -44,7 +44,8 @@ def test_a_new_month_computes_its_own_parts_and_split_and_links_the_rest_as_the_
     assert line.startswith("ocean: source co2 changed, source sst changed (42 -> 43 files): 2 loads")
     assert "and the fit, 2 cubes, 3 indexes and the scikit-learn scalers where the input differs" in line
 
-    computed = {label for label in ocean.rerun() if not label.startswith("ocean/load-co2")}
+    with (ocean.results / "ocean" / "manifest.json").open():  # Or the next one might get its inode.
+        computed = {label for label in ocean.rerun() if not label.startswith("ocean/load-co2")}
     assert computed == {"ocean/load-sst-2000", "ocean/cube-test", "ocean/index-test", "ocean/check"}
     assert "ocean: 5 stages built, 6 reused" in ocean.output
     assert "ocean  load sst  1/1 part" in ocean.output

@@ -39,11 +39,11 @@ def test_a_new_month_decodes_its_year_and_the_series_and_leaves_the_other_splits
 
     save_months(downloads, months("2003-03", 1))
     save_series(downloads, 39)
-    downloads.build(sources, splits=SPLITS, window=3, norm_columns=None)
+    with (downloads.folder / "manifest.json").open():  # Or the next one might get its inode.
+        downloads.build(sources, splits=SPLITS, window=3, norm_columns=None)
     assert set(downloads.ran) == {"load-sst-2000", "load-index-2000", "cube-test", "index-test", "check"}
     changed = {path.name for path in downloads.folder.iterdir() if path.stat().st_ino != inodes[path.name]}
-    assert changed - {"manifest.json"}
-    assert all("_test_" in name for name in changed - {"manifest.json"})
+    assert {name for name in changed if "_test_" not in name} == {"manifest.json"}
     assert downloads.label_times("test") == ["2003-01", "2003-02", "2003-03"]
 
 
