@@ -309,6 +309,11 @@ class Grid:
         return ("y", "x") if self.projection else ("latitude", "longitude")
 
     @property
+    def snap(self) -> float:
+        """How close two coordinates are if they are the same one, along either axis."""
+        return min(self.latitude.snap, self.longitude.snap)
+
+    @property
     def is_full_circle(self) -> bool:
         """Whether the last column is a neighbour of the first, across the seam."""
         return not self.curvilinear_shape and self.longitude.is_full_circle

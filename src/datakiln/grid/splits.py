@@ -90,12 +90,6 @@ def last_day(end: int | str) -> Day:
     return year, rest[0] if rest else 12, rest[1] if len(rest) > 1 else 31
 
 
-def shared_dates(one: Dates, other: Dates) -> Dates | None:
-    """Return the dates that lie in both splits, if any do."""
-    first, last = max(one[0], other[0], key=first_day), min(one[1], other[1], key=last_day)
-    return (first, last) if first_day(first) <= last_day(last) else None
-
-
 def dates_text(dates: Dates) -> str:
     """Spell a split's dates, as "the years 1990 to 2015" or "the dates 2006-04 to 2008"."""
     return f"the {'years' if all(isinstance(end, int) for end in dates) else 'dates'} {dates[0]} to {dates[1]}"

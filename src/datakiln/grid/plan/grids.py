@@ -113,7 +113,7 @@ def _union(grids: Sequence[Grid], as_found: bool) -> Grid:
     in_both_conventions = longitudes.min() < -SNAP and ((longitudes > 180 + SNAP) & (longitudes <= 360)).any()
     if not as_found and (in_both_conventions or (len(grids) > 1 and np.ptp(longitudes) > 360 - SNAP)):
         longitudes = longitudes - 360 * np.floor((longitudes + SNAP) / 360)
-    snap = min(axis.snap for grid in grids for axis in (grid.latitude, grid.longitude))
+    snap = min(grid.snap for grid in grids)
     axes = {"latitude": _distinct(latitudes, snap), "longitude": _distinct(longitudes, snap)}
     union = Grid.of(*(centres if as_found else completed(role, centres) for role, centres in axes.items()))
     # Only the file's own description has the bounds of its cells.

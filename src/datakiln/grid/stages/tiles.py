@@ -135,7 +135,7 @@ def rows_of(values: NDArray[Any], rows: slice) -> NDArray[Any]:
 
 def held_out_cells(boxes: Sequence[Box], grid: Grid) -> NDArray[np.bool_]:
     """Return a map of whether each cell's centre lies in one of the boxes."""
-    held_out, snap = np.zeros(grid.shape, bool), min(grid.latitude.snap, grid.longitude.snap)
+    held_out, snap = np.zeros(grid.shape, bool), grid.snap
     for number, (parallels, meridians) in enumerate(boxes, 1):
         latitude, longitude = grid.centres()
         (south, north), (west, east) = parallels or (-np.inf, np.inf), meridians or (0, 360)

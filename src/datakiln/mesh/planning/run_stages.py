@@ -100,7 +100,7 @@ def _groups(split: str, runs: Sequence[Run], run_bytes: int, share: float) -> li
     wanted = min(max(len(runs) * run_bytes / GROUP_BYTES, FEWEST_GROUPS * share, 1), MOST_GROUPS)
     count = 2 ** math.ceil(math.log2(wanted))
     if run_bytes >= LARGE_RUN_BYTES and len(runs) <= MOST_GROUPS:
-        count = MOST_GROUPS**2
+        count = MOST_GROUPS**2  # So many that two runs hardly ever share one. Empty groups make no job.
     groups = defaultdict(list)
     for run in runs:
         groups[xxhash.xxh32_intdigest(run.name.encode(errors="surrogateescape")) % count].append(run)

@@ -57,11 +57,6 @@ class JoinedMesh:
         return self._kept(self._full_points, "nodes")
 
     @property
-    def was_one_cell_thick(self) -> bool:
-        """Whether a single layer of volumes became its lower face."""
-        return self._lower is not None
-
-    @property
     def grid_shape(self) -> tuple[int, ...] | None:
         """The shape that the rows of a structured mesh take, without the axes that have one row."""
         if self._full_shape is None:
